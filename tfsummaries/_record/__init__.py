@@ -1,0 +1,1 @@
+"""Recording: the only part of the package that imports TensorFlow."""
