@@ -1,0 +1,172 @@
+import collections
+import functools
+
+import keras
+import pytest
+import tensorflow as tf
+from keras import layers
+
+from tfsummaries._record.keras.grouping import automatic_blocks
+from tfsummaries._record.keras.merges import find_merges
+
+
+def layer_paths(model, prefix=""):
+    paths = {}
+    for layer in model._flatten_layers(include_self=False, recursive=False):
+        if not isinstance(layer, layers.InputLayer):
+            paths.update(layer_paths(layer, f"{prefix}{layer.name}/"))
+            paths[prefix + layer.name] = layer
+    return paths
+
+
+def blocks_of(model):
+    return automatic_blocks(layer_paths(model), model)
+
+
+def names(blocks):
+    return list(dict.fromkeys(blocks.values()))
+
+
+def numbered(prefix, count):
+    return [f"{prefix}{n}" for n in range(1, count + 1)]
+
+
+@functools.cache
+def application(name):
+    with keras.StatelessScope(initialize_variables=False):  # only the graph matters
+        return getattr(keras.applications, name)(weights=None, input_shape=(96, 96, 3), classes=3)
+
+
+APPLICATIONS = {
+    "ResNet50": [
+        "stem",
+        *numbered("conv2_block", 3),
+        *numbered("conv3_block", 4),
+        *numbered("conv4_block", 6),
+        *numbered("conv5_block", 3),
+        "head",
+    ],
+    "InceptionResNetV2": [
+        *["stem", "mixed_5b", *numbered("block35_", 10), "mixed_6a", *numbered("block17_", 20)],
+        *["mixed_7a", *numbered("block8_", 10), "conv_7b", "head"],
+    ],
+    "MobileNetV2": ["Conv1", "expanded_conv", *numbered("block_", 16), "Conv_1", "head"],
+}
+
+
+@pytest.mark.parametrize("name", APPLICATIONS)
+def test_applications_alone_and_as_a_backbone(name):
+    model = application(name)
+    assert names(blocks_of(model)) == APPLICATIONS[name]
+    larger = keras.Sequential([model, layers.Dense(2, name="top")])
+    nested = [f"{model.name}/{block}" for block in APPLICATIONS[name]]
+    assert names(blocks_of(larger)) == [*nested, "top"]
+
+
+def test_inception_resnet_blocks_hold_their_unnamed_layers_and_scaled_merges():
+    model = application("InceptionResNetV2")
+    blocks = blocks_of(model)
+    convolutions = collections.Counter(
+        blocks[layer.name] for layer in model.layers if isinstance(layer, layers.Conv2D)
+    )
+    expected = {}
+    for family, count, size, scale in [(35, 10, 7, 0.17), (17, 20, 5, 0.1), (8, 10, 5, 0.2)]:
+        for block in numbered(f"block{family}_", count):
+            assert convolutions[block] == size
+            expected[block] = [1.0, 1.0 if block == "block8_10" else scale]
+    found = {
+        blocks[merge.neighbour.name]: [path.coefficient for path in merge.paths]
+        for merge in find_merges(model)
+    }
+    assert found == expected
+
+
+def test_a_plain_stack_has_a_block_for_each_layer():
+    stack = ["fc0", "fc1", "dense_1", "dense_2"]
+    model = keras.Sequential([layers.Dense(2, name=name) for name in stack])
+    assert blocks_of(model) == {name: name for name in stack}
+    x = keras.Input((2,))
+    model = keras.Model(x, functools.reduce(lambda h, layer: layer(h), model.layers, x))
+    assert blocks_of(model) == {name: name for name in stack}
+
+
+class Block(layers.Layer):
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.attention = layers.MultiHeadAttention(1, 2)
+        self.attention.build((1, 2, 2), (1, 2, 2))
+        self.norms = [layers.LayerNormalization(), layers.LayerNormalization()]
+        self.mlp = keras.Sequential([layers.Dense(4), layers.Dense(2)])
+
+
+def holder(name, *parts):
+    model = keras.Model(name=name)
+    model.parts = list(parts)
+    return model
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_subclassed_transformer(count):
+    embed, head = layers.Embedding(4, 2, name="embed"), layers.Dense(2, name="head")
+    stack = [Block(name=f"block_{n}") for n in range(1, count + 1)]
+    expected = ["embed", *numbered("block_", count), "head"]
+    assert names(blocks_of(holder("model", embed, *stack, head))) == expected
+
+
+def test_a_wrapper_with_weights_of_its_own_is_a_block():
+    encoder = holder("encoder", Block(name="layer_0"), Block(name="layer_1"))
+    assert names(blocks_of(holder("model", encoder))) == ["encoder/layer_0", "encoder/layer_1"]
+    encoder.add_weight((2,), name="positions")
+    assert blocks_of(holder("model", encoder))["encoder"] == "encoder"
+
+
+def unet(named, join):
+    def name(text):
+        return text if named else None
+
+    x = inputs = keras.Input((16, 16, 2))
+    skips = []
+    for level in (1, 2, 3):
+        x = layers.Conv2D(2, 1, name=name(f"down{level}_conv1"))(x)
+        skips.append(layers.Conv2D(2, 1, name=name(f"down{level}_conv2"))(x))
+        x = layers.MaxPool2D(name=name(f"down{level}_pool"))(skips[-1])
+    x = layers.Conv2D(2, 1, name=name("bottom"))(x)
+    for level in (3, 2, 1):
+        x = layers.UpSampling2D(name=name(f"up{level}_grow"))(x)
+        x = join(name=name(f"up{level}_join"))([x, skips.pop()])
+        x = layers.Conv2D(2, 1, name=name(f"up{level}_conv"))(x)
+    return keras.Model(inputs, x)
+
+
+@pytest.mark.parametrize("join", [layers.Concatenate, layers.Add])
+def test_long_skips_do_not_swallow_a_unet(join):
+    expected = ["down1", "down2", "down3", "bottom", "up3", "up2", "up1"]
+    assert names(blocks_of(unet(True, join))) == expected
+    assert max(collections.Counter(blocks_of(unet(False, join)).values()).values()) == 1
+
+
+def test_unnamed_residual_blocks_under_a_global_skip():
+    inputs = keras.Input((4,))
+    x = first = layers.Dense(4, name="first")(inputs)
+    expected = {"first": "first", "last": "last"}
+    for block in numbered("block", 3):
+        parts = [layers.Dense(4), layers.ReLU(), layers.Dense(4), layers.ReLU()]
+        x = parts[3](x + 0.3 * parts[2](parts[1](parts[0](x))))
+        expected.update({part.name: block for part in parts})
+    assert blocks_of(keras.Model(inputs, layers.Dense(2, name="last")(x + first))) == expected
+
+
+def test_the_two_merges_of_a_named_transformer_block_stay_together():
+    x = inputs = keras.Input((3, 4))
+    for block in numbered("layer", 2):
+        h = layers.LayerNormalization()(x)
+        x = x + layers.MultiHeadAttention(1, 2, name=f"{block}_attention")(h, h)
+        x = x + layers.Dense(4, name=f"{block}_mlp")(layers.LayerNormalization()(x))
+    assert names(blocks_of(keras.Model(inputs, x))) == ["layer1", "layer2"]
+
+
+def test_plain_modules_are_grouped_by_path():
+    paths = {path: tf.Module() for path in ["encoder/fc1", "encoder/fc2", "encoder", "head"]}
+    for root in (None, tf.Module()):
+        assert names(automatic_blocks(paths, root)) == ["encoder", "head"]
+    assert automatic_blocks({}, None) == {}
