@@ -1,0 +1,73 @@
+"""The command line. Exit status: 0 done, 1 findings or `--strict` damage, 2 bad usage or input.
+
+A command is a module here with `add_arguments(parser)` and `run(args) -> int`, and its docstring
+is its description. Only the command that was asked for is imported. It raises `InputError` for
+bad input.
+"""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import tfsummaries
+from tfsummaries._output.text import printable
+
+_COMMANDS = {
+    "list": "show runs, tags, step ranges and damage",
+    "export": "write every point to CSV, HDF5 or Parquet",
+    "table": "print one step's statistics, by block",
+    "plot": "draw a figure as PNG, SVG or PDF",
+    "report": "write one self-contained HTML page of figures",
+    "probe": "record the statistics of a saved model",
+    "doctor": "say what is wrong with a training, where, and since when",
+}
+_INTERRUPTED = 130
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {printable(message)} (see --help)\n")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status."""
+    try:
+        status = _dispatch(list(sys.argv[1:] if argv is None else argv))
+        sys.stdout.flush()
+    except SystemExit as stop:
+        return stop.code if isinstance(stop.code, int) else int(stop.code is not None)
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        # `| head` has all it wants. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    return status
+
+
+def _dispatch(argv: list[str]) -> int:
+    parser = _Parser(
+        prog="tfsummaries", description="See inside TensorFlow training.", allow_abbrev=False
+    )
+    parser.add_argument("--version", action="version", version=tfsummaries.__version__)
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, summary in _COMMANDS.items():
+        command = commands.add_parser(name, help=summary, allow_abbrev=False)
+        if argv[:1] == [name]:
+            module = importlib.import_module(f"{__name__}.{name}")
+            command.description = module.__doc__
+            module.add_arguments(command)
+    args = parser.parse_args(argv or ["--help"])
+
+    from tfsummaries._read.errors import InputError  # not before: `--help` needs no NumPy
+
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name in any script, on any terminal
+    try:
+        return int(module.run(args))
+    except InputError as error:
+        print(f"tfsummaries {args.command}: error: {printable(error)}", file=sys.stderr)
+        return 2

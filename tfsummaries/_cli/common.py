@@ -1,0 +1,133 @@
+"""Flags and chores that the commands share."""
+
+import argparse
+import contextlib
+import re
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+
+from tfsummaries import _blocks
+from tfsummaries._output.text import printable
+from tfsummaries._read import InputError, Run, StepRange, find_runs, parse_convention, select
+
+_WARNINGS_PER_RUN = 20
+_PROGRESS_AFTER_SECONDS = 0.5
+
+
+def add_logdir_arguments(parser: argparse.ArgumentParser) -> None:
+    """`LOGDIR...`, `--run` and `--tag-pattern`: what `chosen_runs` and `open_runs` read."""
+    parser.add_argument("logdir", metavar="LOGDIR", nargs="+", help="log folders or event files")
+    parser.add_argument(
+        "--run", metavar="REGEX", action="append", help="only runs that match (repeatable)"
+    )
+    parser.add_argument(
+        "--tag-pattern",
+        metavar="KIND:STATISTIC:REGEX",
+        action="append",
+        help="read another writer's tags as per-tensor statistics; the group in REGEX is the "
+        "tensor's name, as in 'gradient:l2_norm:gnorm/(.+)' (repeatable)",
+    )
+
+
+def add_regroup_argument(parser: argparse.ArgumentParser) -> None:
+    """`--regroup`: what `block_rule` reads."""
+    parser.add_argument(
+        "--regroup",
+        metavar="DEPTH|BLOCK=REGEX",
+        action="append",
+        help="form blocks by path depth, or from the names that match (repeatable)",
+    )
+
+
+def add_steps_argument(parser: argparse.ArgumentParser) -> None:
+    """`--steps FIRST:LAST`, which leaves a `StepRange` in `args.steps`."""
+    parser.add_argument(
+        "--steps",
+        metavar="FIRST:LAST",
+        type=_step_range,
+        default=StepRange(),
+        help="only these steps, both ends included; either may be left out",
+    )
+
+
+def chosen_runs(args: argparse.Namespace) -> dict[str, Run]:
+    """The runs that the arguments name, not yet read."""
+    conventions = [parse_convention(text) for text in args.tag_pattern or ()]
+    runs = find_runs(args.logdir, conventions=conventions, on_error=warn)
+    return {name: runs[name] for name in select("run", args.run, runs)}
+
+
+def open_runs(args: argparse.Namespace) -> dict[str, Run]:
+    """The runs that the arguments name, indexed behind a progress bar, with damage reported."""
+    runs = chosen_runs(args)
+    with progress("Reading", sum(run.size() for run in runs.values())) as advance:
+        for run in runs.values():
+            run.refresh(advance)
+    for run in runs.values():
+        warn_all(run.notices())
+    return runs
+
+
+def block_rule(args: argparse.Namespace) -> _blocks.BlockRule | None:
+    """The rule that `--regroup` asks for, for the `blocks=` of a run's methods."""
+    if not args.regroup:
+        return None
+    try:
+        if len(args.regroup) == 1 and re.fullmatch(r"-?\d+", args.regroup[0]):
+            return _blocks.block_rule(int(args.regroup[0]))
+        pairs = [text.split("=", 1) for text in args.regroup]
+        if not all(len(pair) == 2 and pair[0] for pair in pairs):
+            raise ValueError("give one path depth, or BLOCK=REGEX once for each block")
+        return _blocks.block_rule(dict(pairs))
+    except ValueError as error:
+        raise InputError(f"--regroup: {error}") from None
+
+
+def warn(message: object) -> None:
+    print(f"warning: {printable(message)}", file=sys.stderr)
+
+
+def warn_all(messages: Iterable[object]) -> None:
+    """Warn of the first few, and count the rest."""
+    listed = list(messages)
+    for message in listed[:_WARNINGS_PER_RUN]:
+        warn(message)
+    if len(listed) > _WARNINGS_PER_RUN:
+        warn(f"and {len(listed) - _WARNINGS_PER_RUN} more; `tfsummaries list` shows them all")
+
+
+@contextlib.contextmanager
+def progress(label: str, total: int, *, quiet: bool = False) -> Iterator[Callable[[int], None]]:
+    """Yield `advance(amount)`. A bar shows on standard error, on a terminal, once work is long."""
+    started, done, bar = time.monotonic(), 0, None
+    wanted = not quiet and sys.stderr.isatty()
+
+    def advance(amount: int) -> None:
+        nonlocal done, bar
+        done += amount
+        if bar is None and wanted and time.monotonic() - started > _PROGRESS_AFTER_SECONDS:
+            from rich.console import Console
+            from rich.progress import Progress
+
+            bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+            bar.add_task(label, total=total)
+            bar.start()
+        if bar is not None:
+            bar.update(bar.task_ids[0], completed=min(done, total))
+
+    try:
+        yield advance
+    finally:
+        if bar is not None:
+            bar.stop()
+
+
+def _step_range(text: str) -> StepRange:
+    match = re.fullmatch(r"(-?\d{1,19})?(:)?((?<=:)-?\d{1,19})?", text)
+    if not match or not text:
+        raise argparse.ArgumentTypeError(f"{text!r} is not FIRST:LAST, FIRST:, :LAST or a step")
+    first, last = (None if n is None else int(n) for n in (match[1], match[3 if match[2] else 1]))
+    if first is not None and last is not None and first > last:
+        raise argparse.ArgumentTypeError(f"{text!r} ends before it begins")
+    return StepRange(first, last)

@@ -1,0 +1,227 @@
+"""One run: a folder of event files, read incrementally."""
+
+import threading
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any
+
+from tfsummaries import _schema
+from tfsummaries._blocks import BlockRule
+from tfsummaries._read import checksums, storage
+from tfsummaries._read.catalog import Catalog
+from tfsummaries._read.checksums import Ints
+from tfsummaries._read.conventions import BUCKETS, Convention
+from tfsummaries._read.decode import Decoder
+from tfsummaries._read.discovery import Lister, Logdirs, OnError, discover
+from tfsummaries._read.errors import Notice
+from tfsummaries._read.files import Advance, FileIndex, Lineup
+from tfsummaries._read.foreign import Foreign
+from tfsummaries._read.histograms import Histogram
+from tfsummaries._read.history import History
+from tfsummaries._read.points import Series, Steps
+from tfsummaries._read.tensors import Tensors
+from tfsummaries._schema import STATS, Row
+
+
+class Run:
+    """Scalars are held in memory. Tables and histograms stay on disk, and are verified again
+    whenever they are fetched.
+
+    A run reads itself on first use, and after that only on `refresh()`. All answers are `latest`:
+    what a restart has replaced is left out. A name that does not exist gives an empty answer.
+    Any thread may call any method.
+    """
+
+    def __init__(self, name: str, lister: Lister, conventions: Sequence[Convention] = ()) -> None:
+        self.name = name
+        self.lister = lister
+        self.conventions = tuple(conventions)
+        self.version = 0  # rises whenever an answer may have changed
+        self._lock = threading.RLock()
+        self.forget()
+
+    @classmethod
+    def from_values(
+        cls,
+        name: str,
+        values: Iterable[tuple[int, float, Any]],
+        *,
+        conventions: Sequence[Convention] = (),
+    ) -> "Run":
+        """A run of `(step, wall_time, Summary.Value)`, which are taken in order of time."""
+        from tensorboard.compat.proto.event_pb2 import Event
+
+        records = []
+        for step, wall_time, value in sorted(values, key=lambda entry: entry[1]):
+            event = Event(step=int(step), wall_time=wall_time)
+            event.summary.value.add().MergeFromString(value.SerializeToString())
+            records.append(checksums.frame(event.SerializeToString()))
+        file = storage.MemoryFile(name, b"".join(records))
+        return cls(name, lambda: [file], conventions)
+
+    def forget(self) -> None:
+        """Free the index. The next use reads the files again."""
+        with self._lock:
+            self._lineup, self._decoder = Lineup(), Decoder()
+            self._files: dict[str, FileIndex] = {}
+            self._failures: dict[object, Notice] = {}
+            self._catalog: Catalog | None = None
+            self._tensors: Tensors | None = None
+
+    def refresh(self, advance: Advance | None = None) -> bool:
+        """Read new files and new bytes, and say whether there were any.
+
+        A file that was replaced is read again. `advance` is told of each number of bytes done.
+        """
+        with self._lock:
+            skipped = self._lineup.notices
+            self._lineup.update(self.lister())
+            before, self._files = self._files, {}
+            changed = self._catalog is None or skipped != self._lineup.notices
+            for file in self._lineup.files:
+                index = before.get(file.source.path)
+                if index is None or not index.continues(file):
+                    index = FileIndex(file.source)
+                self._files[file.source.path] = index
+                if index.status != file.status:
+                    changed = True
+                    for points in index.read_on(file, self._decoder, advance):
+                        index.keep(points)
+            if not changed and list(before) == list(self._files):
+                return False
+            self._failures = {}
+            self._catalog = Catalog(list(self._files.values()), self._decoder, self._failures)
+            self._tensors = None
+            self.version += 1
+            return True
+
+    def size(self) -> int:
+        """The bytes of its files, without reading them."""
+        return storage.total_size(self.lister())
+
+    @property
+    def nbytes(self) -> int:
+        """Roughly the memory that `forget` would free."""
+        files, catalog = list(self._files.values()), self._catalog
+        held = sum(part.nbytes for file in files for part in file.points)
+        if catalog is None:
+            return held
+        names = len(catalog.scalar_tags) + sum(len(group.tags) for group in catalog.groups)
+        rows = sum(len(layout.rows) for layout in catalog.layouts.values())
+        return held + 5 * catalog.spans.nbytes // 2 + 400 * names + 1000 * rows
+
+    def notices(self) -> list[Notice]:
+        """What was left out, and why: damage, cut tails, copies, tables of a newer format."""
+        with self._lock:
+            orphans = self.catalog().orphans()
+            own = [notice for file in self._files.values() for notice in file.notices()]
+            return [*self._lineup.notices, *own, *orphans, *list(self._failures.values())]
+
+    def scalar_tags(self) -> list[str]:
+        """In order of first appearance."""
+        return list(self.catalog().scalar_tags)
+
+    def scalars(self, tag: str, steps: Steps = None) -> Series:
+        return self.catalog().scalars([tag], steps)[tag]
+
+    def histogram_tags(self) -> list[str]:
+        return list(self.catalog().histogram_groups)
+
+    def histogram_tag(self, kind: str, name: str) -> str | None:
+        """The tag of a tensor's histograms, whether ours or another writer's."""
+        tensors = self.tensors()
+        if isinstance(table := tensors.tables.get((STATS, kind)), Foreign):
+            return table.sources.get(name, {}).get(BUCKETS)
+        tag = _schema.histogram_tag(kind, name)
+        return tag if tag in tensors.catalog.histogram_groups else None
+
+    def histogram_steps(self, tag: str) -> Ints:
+        catalog = self.catalog()
+        return catalog.spans["step"][catalog.histogram_spans(tag)]
+
+    def histograms(self, tag: str, steps: Steps = None) -> list[Histogram]:
+        return list(self.catalog().histograms(tag, steps))
+
+    def kinds(self, table: str = STATS) -> list[str]:
+        return self.tensors().kinds(table)
+
+    def rows(
+        self, kind: str, table: str = STATS, *, blocks: BlockRule | None = None
+    ) -> tuple[Row, ...]:
+        """The rows of `history`, without reading any table."""
+        return self.tensors().rows((table, kind), blocks)
+
+    def statistics(self, kind: str, table: str = STATS) -> list[str]:
+        """The columns that were recorded."""
+        return self.tensors().statistics((table, kind), None)
+
+    def steps(self, kind: str, table: str = STATS) -> Ints:
+        """The steps of `history`, without reading any table."""
+        return self.tensors().table((table, kind)).steps
+
+    def history(
+        self,
+        kind: str,
+        table: str = STATS,
+        statistics: Collection[str] | None = None,
+        steps: Steps = None,
+        *,
+        names: Collection[str] | None = None,
+        blocks: BlockRule | None = None,
+    ) -> History:
+        """Tensors over time. Its rows are the same whatever the steps.
+
+        `statistics` limits the columns to these and what their roll-ups need, `names` limits the
+        rows, and `blocks` regroups them. It takes 8 bytes for each step, row and column.
+        """
+        return self.tensors().history((table, kind), statistics, steps, names, blocks)
+
+    def histories(
+        self,
+        kind: str,
+        table: str = STATS,
+        statistics: Collection[str] | None = None,
+        steps: Steps = None,
+        *,
+        names: Collection[str] | None = None,
+        blocks: BlockRule | None = None,
+        max_cells: int = 4_000_000,
+    ) -> Iterator[History]:
+        """`history` in consecutive pieces of at most `max_cells` numbers, or of one step."""
+        return self.tensors().histories((table, kind), statistics, steps, names, blocks, max_cells)
+
+    def block_order(self, blocks: BlockRule | None = None) -> list[str]:
+        """The blocks of all kinds, in forward order."""
+        return self.tensors().block_order(blocks)
+
+    def layer_order(self) -> list[str]:
+        """The layers (`Row.owner`) of all kinds, in forward order."""
+        return list(self.tensors().structure.layers)
+
+    def catalog(self) -> Catalog:
+        with self._lock:
+            if self._catalog is None:
+                self.refresh()
+            assert self._catalog is not None
+            return self._catalog
+
+    def tensors(self) -> Tensors:
+        with self._lock:
+            if self._tensors is None:
+                self._tensors = Tensors(self.catalog(), self.conventions)
+            return self._tensors
+
+
+def find_runs(
+    logdir: Logdirs,
+    *,
+    conventions: Sequence[Convention] = (),
+    allow_empty: bool = False,
+    on_error: OnError = lambda message: None,
+) -> dict[str, Run]:
+    """The runs in some folders or files, by name, with nothing read yet.
+
+    Raises `InputError` for a missing or remote path and, unless `allow_empty`, for a folder without
+    event files. `on_error` hears of folders below that cannot be listed.
+    """
+    listers = discover(logdir, on_error, allow_empty=allow_empty)
+    return {name: Run(name, lister, conventions) for name, lister in listers.items()}
