@@ -1,0 +1,43 @@
+"""Write the findings, figures and tables as one HTML page that needs no network.
+
+It works on a run in progress, and replaces an earlier page only once the new one is whole.
+"""
+
+import argparse
+import os
+from pathlib import Path
+
+from tfsummaries._cli import common
+from tfsummaries._cli.views import add_view_arguments, add_x_argument, check_names, open_views
+from tfsummaries._output import report
+from tfsummaries._output.files import replacing
+from tfsummaries._output.step_tables import recorded_steps
+from tfsummaries._output.view import choose_steps
+from tfsummaries._read import InputError
+from tfsummaries._schema import PATHS, STATS, TRACES
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_view_arguments(parser)
+    parser.add_argument(
+        "-o", "--output", metavar="OUT", type=Path, required=True, help="an .html file"
+    )
+    common.add_steps_argument(parser)
+    add_x_argument(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.output.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"{args.output} must end in .html; `tfsummaries plot` draws other formats")
+    views = open_views(args)
+    tags = [t for view in views for t in (*view.run.scalar_tags(), *view.run.histogram_tags())]
+    check_names(args, views, [STATS, PATHS, TRACES], tags=tags)
+    if args.step is not None:
+        choose_steps(views, lambda v: recorded_steps(v, STATS), args.step, "per-tensor statistics")
+    # The folders' own names only: the page is meant to be sent on.
+    title = ", ".join(os.path.basename(os.path.abspath(logdir)) for logdir in args.logdir)
+    with replacing(args.output) as draft, draft.open("w", encoding="utf-8") as file:
+        contents = report.plan(views, args.step, args.x == "epoch")
+        with common.progress("Drawing", contents.page_count()) as advance:
+            file.writelines(report.to_html(contents, f"Training report: {title}", advance))
+    return 0

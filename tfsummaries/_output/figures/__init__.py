@@ -1,0 +1,1 @@
+"""Figures fit for a paper. Each module turns views into pages; only this package draws."""
