@@ -1,1 +1,1 @@
-"""The Blocks tab."""
+"""The Blocks tab of TensorBoard. See docs/dashboard.md."""

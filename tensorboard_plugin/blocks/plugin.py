@@ -1,0 +1,145 @@
+"""The plugin and its routes. A route parses the request and calls a plain function."""
+
+import logging
+import re
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from tensorboard.backend import http_util
+from tensorboard.plugins import base_plugin
+from werkzeug.exceptions import HTTPException
+from werkzeug.wrappers import Request, Response
+
+from tensorboard_plugin.blocks import payload
+from tensorboard_plugin.blocks.catalog import Catalog, Folders, OpenRun, Source
+from tensorboard_plugin.blocks.describe import describe_run, describe_tensor
+from tensorboard_plugin.blocks.download import csv_of_view
+from tensorboard_plugin.blocks.findings import findings
+from tensorboard_plugin.blocks.histograms import histograms
+from tensorboard_plugin.blocks.provider import ForeignTags, Sampled
+from tensorboard_plugin.blocks.query import Query
+from tensorboard_plugin.blocks.series import series
+from tensorboard_plugin.blocks.snapshot import snapshot
+from tfsummaries import _schema
+from tfsummaries._read import Convention, InputError
+
+_STATIC = Path(__file__).parent / "static"
+_MIME_TYPES = {".js": "text/javascript", ".css": "text/css"}
+_AT_ONCE = 3  # Requests being worked on. Each takes bounded memory, so all of them do.
+_LARGEST_FORM_BYTES = 2**20
+_URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
+
+logger = logging.getLogger("tfsummaries")
+
+
+class BlocksPlugin(base_plugin.TBPlugin):
+    """Making it reads nothing: all work is done for a request, on that request's thread."""
+
+    plugin_name = _schema.PLUGIN_NAME
+
+    def __init__(self, context: Any, conventions: Sequence[Convention] = ()) -> None:
+        roots = log_folders(context.logdir, getattr(context.flags, "logdir_spec", ""))
+        reachable = bool(roots) and not any(map(_URL.match, roots))
+        source: Source = Folders(roots, conventions)
+        if not reachable and context.data_provider:
+            source = Sampled(context.data_provider, conventions)
+        self._catalog = Catalog(source)
+        self._foreign = ForeignTags(context.data_provider, conventions)
+        self._workers = threading.Semaphore(_AT_ONCE)
+
+    def is_active(self) -> bool:
+        """TensorBoard asks only when it has met none of our own summaries."""
+        return self._foreign.exist()
+
+    def frontend_metadata(self) -> Any:
+        return base_plugin.FrontendMetadata(es_module_path="/static/index.js", tab_name="Blocks")
+
+    def get_plugin_apps(self) -> dict[str, Any]:
+        catalog, run = self._catalog, self._run
+        answers: dict[str, Callable[[Query], Any]] = {
+            "/runs": lambda query: catalog.discover(),
+            "/run": lambda query: describe_run(catalog.open(query.text("run"), refresh=True)),
+            "/series": lambda query: series(run(query), query, self._against(query)),
+            "/step": lambda query: snapshot(run(query), query),
+            "/tensor": lambda query: describe_tensor(run(query), query),
+            "/histograms": lambda query: histograms(run(query), query),
+        }
+        routes = {path: self._in_turn(answer) for path, answer in answers.items()}
+        # These two are slow and take turns of their own, so that they never hold up a picture.
+        routes["/findings"] = lambda query: _packed(findings(run(query), catalog.cache))
+        routes["/csv"] = self._csv
+        files = [path for path in _STATIC.rglob("*") if path.suffix in _MIME_TYPES]
+        return {
+            **{path: _application(route) for path, route in routes.items()},
+            **{f"/static/{f.relative_to(_STATIC).as_posix()}": _static(f) for f in files},
+        }
+
+    def _run(self, query: Query) -> OpenRun:
+        return self._catalog.open(query.text("run"))
+
+    def _against(self, query: Query) -> OpenRun | None:
+        return self._catalog.open(name) if (name := query.text("against", "")) else None
+
+    def _in_turn(self, answer: Callable[[Query], Any]) -> Callable[[Query], Response]:
+        def route(query: Query) -> Response:
+            with self._workers:
+                return _packed(answer(query))
+
+        return route
+
+    def _csv(self, query: Query) -> Response:
+        name, chunks = csv_of_view(self._catalog, query)
+        response = _respond(chunks, "text/csv; charset=utf-8")
+        response.headers["Content-Disposition"] = f'attachment; filename="{name}"'
+        return response
+
+
+def log_folders(logdir: str | None, logdir_spec: str | None) -> dict[str, str | None]:
+    """Each folder, with the name that `--logdir_spec` gives it, by TensorBoard's own rules."""
+    if logdir:
+        return {logdir.removeprefix("file://"): None}
+    folders: dict[str, str | None] = {}
+    for part in filter(None, (logdir_spec or "").split(",")):
+        name, colon, path = part.partition(":")
+        named = colon and not (_URL.match(part) or part.startswith("/") or Path(part).drive)
+        folders[(path if named else part).removeprefix("file://")] = name if named else None
+    return folders
+
+
+def _packed(fields: Any) -> Response:
+    return _respond(payload.encode(fields), payload.MIME_TYPE)
+
+
+def _respond(body: bytes | Iterable[bytes], content_type: str, status: int = 200) -> Response:
+    headers = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store", "Expires": "0"}
+    return Response(body, status, headers, content_type=content_type)
+
+
+def _application(route: Callable[[Query], Response]) -> Any:
+    @Request.application
+    def application(request: Request) -> Response:
+        request.max_content_length = _LARGEST_FORM_BYTES
+        try:
+            return route(Query(request.values))
+        except InputError as error:
+            status, text = 400, str(error)
+        except HTTPException as error:
+            status, text = error.code or 400, str(error)
+        except Exception as error:
+            logger.exception("the Blocks tab failed on %s", request.path)
+            status, text = 500, f"The Blocks tab failed: {type(error).__name__}: {error}"
+        return _respond(text.encode(errors="replace"), "text/plain; charset=utf-8", status)
+
+    return application
+
+
+def _static(path: Path) -> Any:
+    """Each packaged file has a route of its own, so no request ever names a path."""
+
+    @Request.application
+    def application(request: Request) -> Response:
+        return http_util.Respond(request, path.read_bytes(), _MIME_TYPES[path.suffix])
+
+    return application

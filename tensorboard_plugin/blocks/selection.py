@@ -1,0 +1,110 @@
+"""Which tensors are in view, and the lines that they make."""
+
+import dataclasses
+import functools
+from collections.abc import Collection, Sequence
+
+from tensorboard_plugin.blocks import patterns
+from tensorboard_plugin.blocks.query import Query
+from tfsummaries import _schema
+from tfsummaries._blocks import BlockRule, block_rule
+from tfsummaries._read import InputError, Run
+from tfsummaries._schema import Row
+
+BLOCK, TENSOR, OTHER = "block", "tensor", "other"
+
+
+@dataclasses.dataclass(frozen=True)
+class Line:
+    """A row of a heatmap or a table, or a line of a chart: some rows of a table, rolled up."""
+
+    name: str
+    block: str
+    role: str
+    size: int = 1
+    members: tuple[int, ...] = dataclasses.field(default=(), repr=False)
+
+    @classmethod
+    def of(cls, name: str, block: str, role: str, members: Sequence[int]) -> "Line":
+        return cls(name, block, role, len(members), tuple(members))
+
+
+@dataclasses.dataclass(frozen=True)
+class Selection:
+    """A search and a grouping, applied to one run."""
+
+    run: Run
+    search: str = ""
+    group: str = ""  # "", "layer" or a path depth
+    pattern: str = ""
+
+    @classmethod
+    def from_query(cls, run: Run, query: Query) -> "Selection":
+        group = query.text("group", "")
+        if group not in ("", "layer") and (query.integer("group") or 0) < 1:
+            raise InputError(f"group={group!r}: a path depth is 1 or more")
+        return cls(run, query.text("search", ""), group, query.text("pattern", ""))
+
+    @functools.cached_property
+    def rule(self) -> BlockRule | None:
+        if self.pattern:
+            names = tuple(dict.fromkeys(row.name for row in self._all_rows(None)))
+            found = patterns.matches(self.pattern, names, ignore_case=False)
+            return lambda name, layer: found.get(name) or None
+        if self.group == "layer":
+            return lambda name, layer: layer
+        return block_rule(int(self.group)) if self.group else None
+
+    @functools.cached_property
+    def _found(self) -> Collection[str]:
+        rows = self._all_rows(self.rule)
+        names = tuple(dict.fromkeys(name for row in rows for name in (row.name, row.block)))
+        return patterns.matches(self.search, names, ignore_case=True)
+
+    def _all_rows(self, rule: BlockRule | None) -> list[Row]:
+        return [
+            row
+            for table in (_schema.STATS, _schema.PATHS)
+            for kind in self.run.kinds(table)
+            for row in self.run.rows(kind, table, blocks=rule)
+        ]
+
+    def rows(self, kind: str, table: str = _schema.STATS) -> Sequence[Row]:
+        """All rows, regrouped."""
+        return self.run.rows(kind, table, blocks=self.rule)
+
+    def finds(self, name: str) -> bool:
+        return not self.search or name in self._found
+
+    def shows(self, row: Row) -> bool:
+        return self.finds(row.block) or self.finds(row.name)
+
+    def tensors(self, rows: Sequence[Row]) -> list[Line]:
+        return [
+            Line(row.name, row.block, TENSOR, 1, (number,))
+            for number, row in enumerate(rows)
+            if self.shows(row)
+        ]
+
+    def blocks(self, rows: Sequence[Row], opened: Collection[str] = ()) -> list[Line]:
+        """Blocks in forward order, an open one followed by its tensors.
+
+        A block's figure always covers all of it. So where the search finds tensors but not their
+        block, they stand in its place.
+        """
+        lines = []
+        for block, members in members_by_block(rows).items():
+            whole = self.finds(block)
+            if whole:
+                lines.append(Line.of(block, block, BLOCK, members))
+            if not whole or block in opened:
+                shown = [n for n in members if whole or self.finds(rows[n].name)]
+                lines += [Line(rows[n].name, block, TENSOR, 1, (n,)) for n in shown]
+        return lines
+
+
+def members_by_block(rows: Sequence[Row]) -> dict[str, list[int]]:
+    members: dict[str, list[int]] = {}
+    for number, row in enumerate(rows):
+        members.setdefault(row.block, []).append(number)
+    return members

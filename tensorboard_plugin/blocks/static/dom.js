@@ -1,0 +1,116 @@
+/** Building elements. Strings become text nodes, so a name can never become markup. */
+
+/** @typedef {Node | string | false | null | undefined} Child */
+
+/**
+ * @template {keyof HTMLElementTagNameMap} Tag
+ * @param {Tag} tag
+ * @param {Record<string, unknown>} [attributes] A function is a listener: `{onclick}`.
+ * @param {...Child} children
+ */
+export function el(tag, attributes = {}, ...children) {
+  const node = document.createElement(tag);
+  for (const [key, value] of Object.entries(attributes)) {
+    if (typeof value === "function") Object.assign(node, { [key]: value });
+    else if (value === true) node.setAttribute(key, "");
+    else if (value !== false && value !== undefined) node.setAttribute(key, String(value));
+  }
+  fill(node, ...children);
+  return node;
+}
+
+/**
+ * @param {Element} node
+ * @param {...Child} children
+ */
+export function fill(node, ...children) {
+  node.replaceChildren(.../** @type {(Node | string)[]} */ (children.filter(Boolean)));
+}
+
+/**
+ * @param {string} name The class.
+ * @param {...Child} children
+ */
+export const div = (name, ...children) => el("div", { class: name }, ...children);
+
+/**
+ * @param {string} name The class.
+ * @param {...Child} children
+ */
+export const span = (name, ...children) => el("span", { class: name }, ...children);
+
+/**
+ * A name that loses its start when space is short: paths differ at the end.
+ * @param {string} name
+ */
+export const clipped = (name) => el("span", { class: "clipped", title: name }, el("bdi", {}, name));
+
+/** @param {unknown} error */
+export function errorBox(error) {
+  const text = error instanceof Error ? error.message : String(error);
+  return el("div", { class: "message error", role: "alert" }, text);
+}
+
+/**
+ * A card with a heading.
+ * @param {string} name Its further classes.
+ * @param {Child[]} heading
+ * @param {...Child} children
+ */
+export const panel = (name, heading, ...children) =>
+  el("section", { class: `panel ${name}` }, el("header", {}, ...heading), ...children);
+
+/** @param {string} text */
+export const title = (text) => el("h2", {}, text);
+
+/**
+ * Buttons of which one is pressed.
+ * @param {string} label
+ * @param {Record<string, string>} options Value to text.
+ * @param {string} chosen
+ * @param {(value: string) => void} choose
+ */
+export function segmented(label, options, chosen, choose) {
+  const buttons = Object.entries(options).map(([value, text]) => {
+    const pressed = String(value === chosen);
+    const attributes = { "aria-pressed": pressed, "data-focus": `${label}:${value}` };
+    return el("button", { ...attributes, onclick: () => choose(value) }, text);
+  });
+  return el("div", { class: "segmented", role: "group", "aria-label": label }, ...buttons);
+}
+
+/**
+ * Replace an element's children. The focus goes to the new element with the same `data-focus`.
+ * @param {Element} node
+ * @param {...Child} children
+ */
+export function refill(node, ...children) {
+  const active = document.activeElement;
+  const key = node.contains(active) && active?.getAttribute("data-focus");
+  fill(node, ...children);
+  const heir = key && node.querySelector(`[data-focus="${CSS.escape(key)}"]`);
+  if (heir instanceof HTMLElement) heir.focus({ preventScroll: true });
+}
+
+/**
+ * Call once, when the element comes near the visible part of the page.
+ * @param {Element} node
+ * @param {AbortSignal} signal
+ * @param {() => void} listener
+ */
+export function whenInView(node, signal, listener) {
+  const observer = new IntersectionObserver(
+    (entries) => {
+      if (!entries.some((entry) => entry.isIntersecting)) return;
+      observer.disconnect();
+      listener();
+    },
+    { root: document.getElementById("scroller"), rootMargin: "120px" },
+  );
+  observer.observe(node);
+  signal.addEventListener("abort", () => observer.disconnect());
+}
+
+/** @param {string} name A colour of the style sheet, for drawing on a canvas. */
+export const themeColor = (name) =>
+  getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();

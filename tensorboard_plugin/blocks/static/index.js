@@ -1,0 +1,150 @@
+/** The tab's entry point: keeps the runs up to date, and draws the view that the URL names. */
+
+import { fresh } from "./api.js";
+import { makeContext, runsInView } from "./context.js";
+import { hideTip } from "./cursor.js";
+import { div, el, errorBox, fill, refill } from "./dom.js";
+import { fontRules, isDark, onReload, onThemeChange } from "./host.js";
+import { makeSidebar } from "./sidebar.js";
+import { onChange, state } from "./state.js";
+import { makeToolbar } from "./toolbar.js";
+import { emptyView } from "./views/empty.js";
+import { viewOf } from "./views/index.js";
+
+/** @import { Catalog } from "./context.js" */
+/** @import { RunInfo } from "./types.js" */
+
+// Views follow these keys in place, unless they list one as a reason to be drawn again.
+const LIGHT_KEYS = ["step", "block", "tensor"];
+const PADDING = 16;
+
+const sidebar = makeSidebar();
+const toolbar = makeToolbar();
+const notices = el("div", { class: "notices", role: "status" });
+const content = el("div", { id: "view", role: "tabpanel" });
+const scroller = el("div", { id: "scroller" }, notices, content);
+
+/** @type {Promise<Catalog>} */
+let catalog;
+/** @type {Map<string, Promise<RunInfo>>} */
+let infos = new Map();
+/** @type {AbortController | null} */
+let drawing = null;
+let shown = { controller: new AbortController(), view: "", data: "", width: 0 };
+let stale = false;
+
+/** @param {string} name */
+function infoOf(name) {
+  const info = infos.get(name) ?? fresh("run", { run: name });
+  infos.set(name, info);
+  return info;
+}
+
+async function load() {
+  const found = await catalog;
+  const runs = await Promise.all(runsInView(found).map(infoOf));
+  const data = JSON.stringify([found, runs.map((run) => [run.name, run.version, run.notices])]);
+  return { found, runs, data };
+}
+
+/** @param {AbortSignal} signal */
+async function build(signal) {
+  const { found, runs, data } = await load();
+  signal.throwIfAborted();
+  const width = scroller.clientWidth - 2 * PADDING;
+  const context = runs.length ? makeContext(found, runs, width, signal) : null;
+  const usable = context?.run.steps.length && context.kind ? context : null;
+  sidebar.show(found, context);
+  toolbar.show(usable);
+  const absent = [state.run, ...state.compare].filter((name) => name && !found.runs.includes(name));
+  const texts = [
+    ...found.notices,
+    ...absent.map((name) => `There is no run named “${name}”.`),
+    ...runs.flatMap((run) => run.notices),
+  ];
+  fill(notices, ...texts.map((text) => div("message notice", text)));
+  return { data, node: usable ? await viewOf(state.view).draw(usable) : emptyView(context?.run) };
+}
+
+/** Build the view aside, and swap it in whole. */
+async function draw() {
+  if (!scroller.clientWidth) return;
+  drawing?.abort();
+  const controller = (drawing = new AbortController());
+  const width = scroller.clientWidth;
+  stale = false;
+  content.ariaBusy = "true";
+  const { node, data } = await build(controller.signal).catch((error) => ({
+    node: errorBox(error),
+    data: "",
+  }));
+  if (controller.signal.aborted) return;
+  shown.controller.abort();
+  hideTip();
+  refill(content, node);
+  if (shown.view !== state.view) scroller.scrollTop = 0;
+  shown = { controller, view: state.view, data, width };
+  drawing = null;
+  content.dataset.view = state.view;
+  content.ariaBusy = "false";
+  if (stale) draw();
+}
+
+/** @param {import("./state.js").Key[]} changed */
+function react(changed) {
+  const { redrawOn = [] } = viewOf(state.view);
+  if (changed.every((key) => LIGHT_KEYS.includes(key) && !redrawOn.includes(key))) return;
+  // A dragged slider must not cancel every drawing before it can be shown.
+  if (drawing && changed.every((key) => key === "step" || key === "smoothing")) stale = true;
+  else draw();
+}
+
+async function reload() {
+  if (drawing) return void setTimeout(reload, 500);
+  catalog = fresh("runs");
+  infos = new Map();
+  const { data } = await load().catch(() => ({ data: null }));
+  if (data !== shown.data) draw();
+}
+
+function applyTheme() {
+  document.documentElement.classList.toggle("dark", isDark());
+}
+
+/** @param {string} href */
+function loadStyle(href) {
+  return new Promise((resolve) => {
+    document.head.append(
+      el("link", { rel: "stylesheet", href, onload: resolve, onerror: resolve }),
+    );
+  });
+}
+
+export async function render() {
+  catalog = fresh("runs");
+  load().catch(() => {}); // The server reads while the styles load; draw() reports a failure.
+  document.documentElement.lang = "en";
+  document.head.append(el("style", {}, fontRules()));
+  applyTheme();
+  const sheets = ["vendor/uPlot.min.css", "frame.css", "views.css"];
+  await Promise.all([
+    ...sheets.map((name) => loadStyle(`static/${name}`)),
+    document.fonts.load("11px Roboto").catch(() => {}),
+  ]);
+  document.body.append(sidebar.node, el("main", {}, toolbar.node, scroller));
+
+  onChange(react);
+  onReload(reload);
+  onThemeChange(() => {
+    applyTheme();
+    shown.width = 0; // If our tab is hidden, it is drawn when it next shows.
+    draw();
+  });
+  let resized = 0;
+  new ResizeObserver(() => {
+    clearTimeout(resized);
+    if (!drawing && !shown.view) draw();
+    else resized = setTimeout(() => scroller.clientWidth !== shown.width && draw(), 100);
+  }).observe(scroller);
+  scroller.addEventListener("scroll", hideTip);
+}

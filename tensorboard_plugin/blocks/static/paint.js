@@ -1,0 +1,73 @@
+/** A heatmap's pixels. They are written directly: a run can have half a million cells. */
+
+import { patterns } from "./colors.js";
+import { el } from "./dom.js";
+import { cellEdges } from "./series.js";
+
+/** @import { Series } from "./types.js" */
+/** @import { Pattern } from "./colors.js" */
+
+const TALLEST_CANVAS = 16000;
+
+/**
+ * For each pixel column, the interval that it shows, or -1.
+ * @param {{first: Float64Array, last: Float64Array}} intervals
+ * @param {[number, number]} range
+ * @param {number} width
+ */
+export function columnsOf(intervals, [start, stop], width) {
+  const pixel = (/** @type {number} */ step) =>
+    Math.max(0, Math.min(width, Math.round(((step - start) / (stop - start)) * width)));
+  const edges = cellEdges(intervals).map(pixel);
+  const columns = new Int32Array(width).fill(-1);
+  for (let i = 0; i + 1 < edges.length; i++) columns.fill(i, edges[i], edges[i + 1]);
+  return columns;
+}
+
+/**
+ * @param {Series} series
+ * @param {import("./scales.js").Scale} scale
+ * @param {object} geometry
+ * @param {[number, number]} geometry.range
+ * @param {number} geometry.width
+ * @param {number[]} geometry.tops Where each row starts and the last one ends.
+ */
+export function paint(series, { ramp, levels }, { range, width, tops }) {
+  const height = tops[tops.length - 1];
+  const ratio = Math.max(1, Math.min(Math.round(devicePixelRatio), TALLEST_CANVAS / height) | 0);
+  const image = new ImageData(width * ratio, height * ratio);
+  const pixels = new Uint32Array(image.data.buffer);
+  const columns = columnsOf(series, range, image.width);
+  const { broken, zero, missing } = patterns();
+  const solid = new Uint32Array(image.width);
+
+  series.lines.forEach((_, line) => {
+    /** @type {[number, Pattern, boolean][]} Column, texture, and whether it covers the cell. */
+    const textured = [];
+    columns.forEach((interval, x) => {
+      if (interval < 0) return textured.push([x, missing, true]);
+      const cell = line * series.first.length + interval;
+      const colored = !Number.isNaN(levels[cell]);
+      solid[x] = colored ? ramp[Math.round(levels[cell] * 255)] : 0;
+      if (series.broken[cell]) textured.push([x, broken, true]);
+      else if (!series.low[cell] || !series.high[cell]) {
+        textured.push([x, Number.isNaN(series.low[cell]) ? missing : zero, !colored]);
+      }
+    });
+    const gap = tops[line + 1] - tops[line] >= 10 ? 1 : 0;
+    const [from, to] = [tops[line] * ratio, (tops[line + 1] - gap) * ratio];
+    for (let y = from; y < to; y++) {
+      pixels.set(solid, y * image.width);
+      // An interval with both zeros and values shows the zeros in its lowest third.
+      const lowest = y - from >= ((to - from) * 2) / 3;
+      for (const [x, pattern, covers] of textured) {
+        if (covers || lowest)
+          pixels[y * image.width + x] = pattern((x / ratio) | 0, (y / ratio) | 0);
+      }
+    }
+  });
+  const style = `width:${width}px;height:${height}px`;
+  const canvas = el("canvas", { width: image.width, height: image.height, style });
+  canvas.getContext("2d")?.putImageData(image, 0, 0);
+  return canvas;
+}

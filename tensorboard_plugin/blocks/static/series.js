@@ -1,0 +1,113 @@
+/** Looking things up in a series. */
+
+import { formatNumber } from "./format.js";
+
+/** @import { Series } from "./types.js" */
+
+/**
+ * The interval that holds a step, or else the nearest one; -1 if there is none.
+ * @param {{first: ArrayLike<number>, last: ArrayLike<number>}} intervals
+ * @param {number} step
+ */
+export function nearest({ first, last }, step) {
+  let [low, high] = [0, first.length - 1];
+  while (low < high) {
+    const middle = (low + high) >> 1;
+    if (step > (last[middle] + first[middle + 1]) / 2) low = middle + 1;
+    else high = middle;
+  }
+  return high;
+}
+
+/**
+ * One line's part of each matrix.
+ * @param {Series} series
+ * @param {number} line
+ */
+export function lineOf({ first, last, low, high, mean, broken }, line) {
+  const [from, to] = [line * first.length, (line + 1) * first.length];
+  return {
+    first,
+    last,
+    low: low.subarray(from, to),
+    high: high.subarray(from, to),
+    mean: mean.subarray(from, to),
+    broken: broken.subarray(from, to),
+  };
+}
+
+/** @typedef {ReturnType<typeof lineOf>} Points */
+
+/**
+ * An interval's value, or its extremes.
+ * @param {Points} points
+ * @param {number} index
+ */
+export function describe({ low, high, broken }, index) {
+  if (index < 0) return "no data";
+  if (Number.isNaN(low[index])) return broken[index] ? "non-finite" : "no data";
+  const [least, most] = [formatNumber(low[index]), formatNumber(high[index])];
+  const text = least === most ? least : `${least} … ${most}`;
+  return broken[index] ? `${text} + non-finite` : text;
+}
+
+/**
+ * The value of a line at a step, as text, if the line reaches that far.
+ * @param {Points} points
+ * @param {number} step
+ */
+export function describeAt(points, step) {
+  const { first, last } = points;
+  const count = first.length;
+  const slack = count > 1 ? (last[count - 1] - first[0]) / (count - 1) : Infinity;
+  const within = step >= first[0] - slack && step <= last[count - 1] + slack;
+  return describe(points, within ? nearest(points, step) : -1);
+}
+
+/**
+ * A line's usual magnitude: the median over its intervals, zeros aside.
+ * @param {Points} points
+ */
+export function usual({ mean }) {
+  const sizes = mean.map(Math.abs).filter((size) => size > 0);
+  return sizes.sort()[sizes.length >> 1] ?? NaN;
+}
+
+/**
+ * Whichever of an interval's extremes lies more times away from the usual magnitude.
+ * @param {number} low
+ * @param {number} high
+ * @param {number} typical
+ */
+export function outlier(low, high, typical) {
+  const [a, b] = [Math.abs(low), Math.abs(high)];
+  const [small, large] = a < b ? [a, b] : [b, a];
+  return small > 0 && low < 0 === high < 0 && typical / small > large / typical ? small : large;
+}
+
+/**
+ * A moving average that does not lean towards zero at the start, as in the stock tabs.
+ * @param {Float64Array} values
+ * @param {number} weight
+ */
+export function smooth(values, weight) {
+  let [sum, total] = [0, 0];
+  return values.map((value) => {
+    if (Number.isNaN(value)) return NaN;
+    sum = sum * weight + value * (1 - weight);
+    total = total * weight + (1 - weight);
+    return sum / total;
+  });
+}
+
+/**
+ * Where each interval's cell starts and the last one ends: halfway between neighbours.
+ * @param {{first: Float64Array, last: Float64Array}} intervals
+ */
+export function cellEdges({ first, last }) {
+  const count = first.length;
+  if (count < 2) return count ? [-Infinity, Infinity] : [];
+  const inner = Array.from(first.subarray(1), (step, i) => (last[i] + step) / 2);
+  const end = last[count - 1] + (last[count - 1] - inner[count - 2]);
+  return [first[0] - (inner[0] - first[0]), ...inner, end];
+}

@@ -1,0 +1,93 @@
+/** The shapes of the server's replies and of what a view is given. */
+
+/**
+ * One row of a heatmap or table, or one line of a chart.
+ * @typedef {object} Line
+ * @property {string} name
+ * @property {string} block
+ * @property {"block" | "tensor" | "other"} role
+ * @property {number} size How many tensors it covers.
+ */
+
+/**
+ * Lines over intervals of steps. The matrices are `[lines, intervals]`, NaN where there is no
+ * finite value. An interval whose first and last steps are equal is one exact point.
+ * @typedef {object} Series
+ * @property {Line[]} lines
+ * @property {string} note
+ * @property {Float64Array} first
+ * @property {Float64Array} last
+ * @property {Float64Array} low
+ * @property {Float64Array} high
+ * @property {Float64Array} mean
+ * @property {Uint8Array} broken 1 where a tensor held NaN or infinity.
+ */
+
+/**
+ * Every statistic at one step. The matrices are `[lines, statistics]`.
+ * @typedef {object} Snapshot
+ * @property {number} step
+ * @property {Line[]} lines
+ * @property {string[]} statistics
+ * @property {string} note
+ * @property {Float64Array} values
+ * @property {Uint8Array} applies
+ * @property {Uint8Array} broken One for each line.
+ */
+
+/**
+ * Histograms on common buckets. `shares` is `[intervals, buckets]`.
+ * @typedef {object} Histograms
+ * @property {Float64Array} first
+ * @property {Float64Array} last
+ * @property {Float64Array} edges
+ * @property {Float64Array} shares
+ */
+
+/**
+ * @typedef {object} Tensor
+ * @property {string} name
+ * @property {string} about Its shape, type and so on.
+ */
+
+/**
+ * @typedef {object} RunInfo
+ * @property {string} name
+ * @property {string} version Changes when the run's data does.
+ * @property {Record<string, {statistics: string[], estimated: boolean}>} kinds
+ * @property {string[]} pathKinds
+ * @property {string} loss The tag of the loss, or "".
+ * @property {string[]} notices
+ * @property {Float64Array} steps Every recorded step.
+ */
+
+/**
+ * @typedef {object} Finding
+ * @property {string} rule
+ * @property {string} severity
+ * @property {string} block
+ * @property {string} name
+ * @property {string} kind
+ * @property {string} statistic
+ * @property {number | null} step
+ * @property {string} message
+ * @property {Finding[]} consequences
+ */
+
+/** @typedef {Record<string, string | number | string[] | null>} Query */
+
+/**
+ * What one drawing of a view works from: the URL's state, fitted to the runs' data.
+ * @typedef {object} Context
+ * @property {import("./state.js").State} state
+ * @property {RunInfo} run The main run.
+ * @property {RunInfo[]} runs The main run, then the compared ones.
+ * @property {(run: RunInfo) => string} color
+ * @property {string} kind
+ * @property {string} statistic
+ * @property {[number, number]} range The steps in view.
+ * @property {number} width Pixels that the view may take.
+ * @property {AbortSignal} signal Aborted when this drawing leaves the page.
+ */
+
+export {};

@@ -1,0 +1,125 @@
+/** The loss and the total gradient norm over the heatmap of blocks, and a card for each block. */
+
+import { getSeries, intervals } from "../api.js";
+import { blockCards, runTracks } from "../cards.js";
+import { lineKey, readout, timeChart } from "../chart.js";
+import { div, panel, segmented, span, title } from "../dom.js";
+import { findingsPanel } from "../findings.js";
+import { measure } from "../format.js";
+import { gutterFor, heatmap } from "../heatmap.js";
+import { byRatio, byShare, byValue, scaleLegend, usualValues } from "../scales.js";
+import { update } from "../state.js";
+import { noMatch } from "./empty.js";
+
+/** @import { Context, Query, Series } from "../types.js" */
+/** @import { Track } from "../chart.js" */
+
+const STRIP_HEIGHT = 68;
+const USUAL_GUTTER = 200;
+
+/**
+ * The heatmap's request.
+ * @param {Context} context
+ * @returns {Query}
+ */
+export const blockRows = (context) => ({
+  lines: "blocks",
+  open: context.state.open,
+  ...intervals(context, context.width - USUAL_GUTTER),
+});
+
+/**
+ * How a heatmap gets some of its steps closer up.
+ * @param {Context} context
+ * @param {Query} query
+ * @param {Context["runs"]} [runs]
+ */
+export const closeUp =
+  (context, query, runs) => (/** @type {number} */ start, /** @type {number} */ stop) =>
+    getSeries(context, { ...query, start, stop }, runs);
+
+/**
+ * The loss and the total gradient norm, to be drawn with the heatmap's gutter.
+ * @param {Context} context
+ */
+export async function strips(context) {
+  const query = { ...intervals(context, context.width), search: "", group: "", pattern: "" };
+  const total = { ...query, lines: "total", kind: "gradient", statistic: "l2_norm" };
+  const found = await Promise.all([
+    runTracks(context, { ...total, lines: "loss" }),
+    runTracks(context, total),
+  ]);
+  const names = [context.run.loss === "loss" ? "Loss" : context.run.loss, "Total gradient norm"];
+  return (/** @type {number} */ gutter) =>
+    found.map((tracks, i) => tracks.length > 0 && strip(context, names[i], tracks, gutter));
+}
+
+/**
+ * @param {Context} context
+ * @param {string} name
+ * @param {Track[]} tracks
+ * @param {number} gutter
+ */
+function strip(context, name, tracks, gutter) {
+  const size = { width: context.width - 2, height: STRIP_HEIGHT, gutter, labels: false };
+  const values = tracks
+    .slice(0, 3)
+    .map((track) =>
+      div("entry", tracks.length > 1 && lineKey(track), readout(context, track.points)),
+    );
+  const heading = div("strip-title", div("name", name), ...values);
+  heading.style.width = `${gutter - 56}px`;
+  return div("strip", heading, timeChart(context, tracks, size));
+}
+
+/**
+ * @param {Context} context
+ * @param {Series} series
+ */
+async function scaleFor(context, series) {
+  if (context.state.color !== "change") {
+    return context.statistic.endsWith("_fraction") ? byShare(series) : byValue(series);
+  }
+  // The baseline is of the whole run, so that zooming into a spike does not make it the norm.
+  const { steps } = context.run;
+  const whole = { ...blockRows(context), start: steps[0], stop: steps[steps.length - 1] };
+  return byRatio(series, usualValues(await getSeries(context, whole)), "against the row’s median");
+}
+
+/** @param {Context} context */
+export async function overview(context) {
+  const query = blockRows(context);
+  const [series, above] = await Promise.all([getSeries(context, query), strips(context)]);
+  if (!series.lines.length) return noMatch(context);
+  const scale = await scaleFor(context, series);
+  const gutter = gutterFor(series.lines);
+  const label = measure(context.kind, context.statistic);
+  const colors = { value: "Value", change: "Change" };
+  const mode = segmented("Colour by", colors, context.state.color, (color) => update({ color }));
+  return div(
+    "stack",
+    findingsPanel(context),
+    panel(
+      "timeline",
+      [],
+      ...above(gutter),
+      div("heading", title(label), mode, span("gap"), scaleLegend(scale)),
+      series.note && div("note", series.note),
+      heatmap(context, series, scale, { label, gutter, detail: closeUp(context, query) }),
+    ),
+    blockCards(context, series.lines),
+  );
+}
+
+/** @param {Context} context */
+export async function cardsView(context) {
+  const series = await getSeries(context, blockRows(context));
+  if (!series.lines.length) return noMatch(context);
+  const subject = context.runs.length > 1 ? "each block, by run" : "each block’s tensors";
+  return div(
+    "stack",
+    div("heading", title(`${measure(context.kind, context.statistic)} of ${subject}`)),
+    series.note && div("note", series.note),
+    blockCards(context, series.lines),
+  );
+}

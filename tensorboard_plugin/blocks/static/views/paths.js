@@ -1,0 +1,54 @@
+/** Branch against shortcut for each residual merge, and a card with its paths. */
+
+import { getSeries, intervals } from "../api.js";
+import { cardGrid, tracksOf } from "../cards.js";
+import { div, el, panel, span, title } from "../dom.js";
+import { measure } from "../format.js";
+import { gutterFor, heatmap } from "../heatmap.js";
+import { byRatio, scaleLegend } from "../scales.js";
+import { explanation, noMatch } from "./empty.js";
+import { blockRows, closeUp } from "./overview.js";
+
+/** @param {import("../types.js").Context} context */
+export async function pathsView(context) {
+  if (!context.run.pathKinds.length) {
+    return explanation(
+      "This run has no residual merges",
+      el(
+        "p",
+        {},
+        "The monitor finds additions in Functional models by itself. In a subclassed model, " +
+          "name each one:",
+      ),
+      el("pre", {}, 'y = tfs.residual("block1", [x, branch], [1.0, 0.3])'),
+    );
+  }
+  const query = { ...blockRows(context), lines: "merges", open: [] };
+  const series = await getSeries(context, query);
+  if (!series.lines.length) return noMatch(context);
+  const ones = series.lines.map(() => 1);
+  const scale = byRatio(series, ones, "");
+  const label = `${measure(context.kind, "l2_norm")}: largest branch ÷ shortcut`;
+  const options = { label, gutter: gutterFor(series.lines), detail: closeUp(context, query) };
+  const cards = series.lines.map(({ name, block }) => ({
+    name,
+    block,
+    note: name.startsWith(block) ? "" : block,
+    async tracks(/** @type {number} */ pixels) {
+      const paths = { lines: "paths", name, ...intervals(context, pixels) };
+      return tracksOf(await getSeries(context, paths));
+    },
+  }));
+  return div(
+    "stack",
+    panel(
+      "timeline",
+      [],
+      div("heading", title(label), span("gap"), scaleLegend(scale)),
+      series.note && div("note", series.note),
+      heatmap(context, series, scale, options),
+    ),
+    div("heading", title(`${measure(context.kind, context.statistic)} of each path`)),
+    cardGrid(context, cards),
+  );
+}

@@ -1,0 +1,162 @@
+/** One statistic against depth at the cursor's step, for activations and gradients together. */
+
+import { ask, selection } from "../api.js";
+import { lineKey } from "../chart.js";
+import { lineColor, lineDash } from "../colors.js";
+import { kindsFor } from "../context.js";
+import { cursorStep, hideTip, showTip } from "../cursor.js";
+import { div, el, panel, span, title } from "../dom.js";
+import { capital, formatNumber, formatStep, words } from "../format.js";
+import { plot } from "../plot.js";
+import { state, update } from "../state.js";
+import { noMatch } from "./empty.js";
+
+/** @import { Context, RunInfo, Snapshot } from "../types.js" */
+
+/**
+ * @typedef {object} Profile
+ * @property {string} label
+ * @property {string} color
+ * @property {number[]} dash
+ * @property {Map<string, {value: number, broken: boolean}>} blocks
+ */
+
+const GUTTER = 84;
+const LONGEST_LABEL = 24;
+
+/** The y axis only widens while the slider moves, so that the curves move and not the axis. */
+let reach = { key: "", values: /** @type {number[]} */ ([]) };
+
+/**
+ * @param {Context} context
+ * @param {RunInfo} run
+ * @param {string} kind
+ * @param {number} index The kind's.
+ * @returns {Promise<Profile & {order: string[]}>}
+ */
+async function profileOf(context, run, kind, index) {
+  const { statistic, runs, signal } = context;
+  const step = cursorStep(context.run);
+  const query = { ...selection(context), kind, statistic, step, lines: "profile" };
+  /** @type {Snapshot & {order: string[]}} */
+  const { lines, values, broken, order, ...found } = await ask("step", [run], query, signal);
+  const several = runs.length > 1;
+  const elsewhere = found.step === step ? "" : ` (step ${formatStep(found.step)})`;
+  return {
+    label: `${several ? `${run.name}: ${words(kind)}` : capital(words(kind))}${elsewhere}`,
+    color: several ? context.color(run) : lineColor([1, 2, 0][index] ?? index),
+    dash: several ? lineDash(index) : [],
+    blocks: new Map(lines.map(({ name }, i) => [name, { value: values[i], broken: !!broken[i] }])),
+    order,
+  };
+}
+
+/**
+ * @param {Context} context
+ * @param {number[]} values
+ */
+function widen({ runs, statistic, state: { search, group, pattern } }, values) {
+  const key = JSON.stringify([runs.map((run) => run.name), statistic, search, group, pattern]);
+  const all = [...(key === reach.key ? reach.values : []), ...values].filter(Number.isFinite);
+  const sorted = all.sort((a, b) => a - b);
+  const ends = [sorted[0], sorted.find((value) => value > 0) ?? NaN, sorted[sorted.length - 1]];
+  reach = { key, values: ends };
+  return ends;
+}
+
+/**
+ * @param {HTMLElement} area
+ * @param {string[]} blocks
+ * @param {Profile[]} profiles
+ */
+function answerPointer(area, blocks, profiles) {
+  const band = div("depth-band");
+  area.append(band);
+  /** @param {number} index */
+  function mark(index) {
+    band.hidden = index < 0;
+    band.style.cssText = `left:${(index / blocks.length) * 100}%;width:${100 / blocks.length}%`;
+  }
+  /** @param {MouseEvent} event */
+  function indexAt(event) {
+    const box = area.getBoundingClientRect();
+    const index = Math.floor(((event.clientX - box.left) / box.width) * blocks.length);
+    return Math.max(0, Math.min(blocks.length - 1, index));
+  }
+  area.onpointermove = (event) => {
+    const block = blocks[indexAt(event)];
+    const rows = profiles.flatMap((profile) => {
+      const cell = profile.blocks.get(block);
+      if (!cell) return [];
+      const text = cell.broken ? "non-finite" : formatNumber(cell.value);
+      return [div("entry", lineKey(profile), span("name", profile.label), span("value", text))];
+    });
+    mark(indexAt(event));
+    showTip(event, [div("heading", block), ...rows]);
+  };
+  area.onpointerleave = () => {
+    hideTip();
+    mark(blocks.indexOf(state.block));
+  };
+  area.onclick = (event) => {
+    const block = blocks[indexAt(event)];
+    update({ view: "overview", block, tensor: "", open: [block] });
+  };
+  mark(blocks.indexOf(state.block));
+}
+
+/** @param {Context} context */
+export async function profileView(context) {
+  const kinds = kindsFor(context.runs);
+  const profiles = await Promise.all(
+    context.runs.flatMap((run) =>
+      kinds.flatMap((kind, i) =>
+        run.kinds[kind]?.statistics.includes(context.statistic)
+          ? [profileOf(context, run, kind, i)]
+          : [],
+      ),
+    ),
+  );
+  const blocks = [...new Set(profiles.flatMap((profile) => profile.order))].filter((block) =>
+    profiles.some((profile) => profile.blocks.has(block)),
+  );
+  if (!blocks.length) return noMatch(context);
+  const position = new Map(blocks.map((block, i) => [block, (i + 0.5) / blocks.length]));
+  const at = (/** @type {string} */ block) => position.get(block) ?? NaN;
+  const curves = profiles.map(({ blocks: cells, color, dash }) => {
+    const own = blocks.filter((block) => cells.has(block));
+    const y = own.map((block) => cells.get(block)?.value ?? NaN);
+    return { x: own.map(at), y, color, dash, width: 2 };
+  });
+  const width = context.width - 2;
+  const stride = Math.ceil((blocks.length * 20) / (width - GUTTER));
+  const labels = blocks.map((b) =>
+    b.length > LONGEST_LABEL ? `…${b.slice(1 - LONGEST_LABEL)}` : b,
+  );
+  const longest = 6 * Math.max(...labels.map((label) => label.length));
+  const upright = longest + 12 < (width - GUTTER) / blocks.length;
+  const chart = plot(curves, {
+    width,
+    height: Math.max(300, Math.min(640, innerHeight - 150)),
+    gutter: GUTTER,
+    log: context.state.scale !== "linear",
+    ticks: blocks.flatMap((block, i) => (i % stride ? [] : [[at(block), labels[i]]])),
+    foot: upright ? 28 : 22 + longest * 0.72,
+    rotate: upright ? 0 : -45,
+    broken: blocks.filter((block) => profiles.some((p) => p.blocks.get(block)?.broken)).map(at),
+    include: widen(
+      context,
+      curves.flatMap((curve) => curve.y),
+    ),
+    signal: context.signal,
+  });
+  answerPointer(chart.over, blocks, profiles);
+  const step = formatStep(cursorStep(context.run));
+  const keys = profiles.map((profile) => span("entry", lineKey(profile), profile.label));
+  const heading = title(`${capital(words(context.statistic))} from input to output, step ${step}`);
+  return panel(
+    "profile",
+    [heading, span("gap"), el("div", { class: "keys" }, ...keys)],
+    chart.root,
+  );
+}

@@ -1,0 +1,44 @@
+"""TensorBoard's entry point for the Blocks tab.
+
+An entry point that fails to import stops all of TensorBoard, while an error in `load` is only
+logged. So nothing of ours is imported before it is needed.
+"""
+
+import argparse
+from typing import Any
+
+from tensorboard.plugins import base_plugin
+
+# Tables that TensorBoard keeps of each series. Only a remote log folder is seen through them.
+_REMOTE_SAMPLES = 500
+
+
+class BlocksLoader(base_plugin.TBLoader):
+    def define_flags(self, parser: argparse.ArgumentParser) -> None:
+        parser.add_argument_group("tfsummaries plugin").add_argument(
+            "--tfsummaries_tag_pattern",
+            metavar="KIND:STATISTIC:REGEX",
+            action="append",
+            type=_convention,
+            help="Show another writer's tags in the Blocks tab. The group in REGEX is the "
+            "tensor's name, as in 'gradient:l2_norm:gnorm/(.+)'. May be repeated.",
+        )
+
+    def fix_flags(self, flags: argparse.Namespace) -> None:
+        if any("://" in (getattr(flags, name, "") or "") for name in ("logdir", "logdir_spec")):
+            chosen = getattr(flags, "samples_per_plugin", None) or {}
+            flags.samples_per_plugin = {"tfsummaries": _REMOTE_SAMPLES, **chosen}
+
+    def load(self, context: Any) -> Any:
+        from tensorboard_plugin.blocks.plugin import BlocksPlugin
+
+        return BlocksPlugin(context, getattr(context.flags, "tfsummaries_tag_pattern", None) or ())
+
+
+def _convention(text: str) -> Any:
+    from tfsummaries._read import InputError, parse_convention
+
+    try:
+        return parse_convention(text)
+    except InputError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
