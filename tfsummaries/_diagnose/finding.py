@@ -54,6 +54,7 @@ class Diagnosis:
     run: str
     findings: tuple[Finding, ...]
     skipped: Mapping[str, str]  # rule -> what it needs
+    rules_run: int = 0
 
     def with_note(self) -> list[Finding]:
         """The findings, then one note that names the skipped rules, if there are any."""
@@ -62,9 +63,11 @@ class Diagnosis:
             by_need.setdefault(need, []).append(rule)
         if not by_need:
             return list(self.findings)
-        parts = "; ".join(f"{', '.join(rules)} (no {need})" for need, rules in by_need.items())
-        message = f"Could not run for lack of data: {parts}."
-        return [*self.findings, Finding(self.run, NOT_CHECKED, "note", "", "", None, message)]
+        parts = "; ".join(f"no {need} for {', '.join(rules)}" for need, rules in by_need.items())
+        message = f"Not checked for lack of data: {parts}."
+        counts = {"rules_run": float(self.rules_run)}
+        note = Finding(self.run, NOT_CHECKED, "note", "", "", None, message, evidence=counts)
+        return [*self.findings, note]
 
 
 def problems(findings: Iterable[Finding]) -> list[Finding]:

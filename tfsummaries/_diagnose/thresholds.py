@@ -25,7 +25,7 @@ class Thresholds:
     block_update_factor: float = 30
     residual_factor: float = 10
     spike_deviations: float = 6
-    spike_loss_factor: float = 2
+    spike_loss_factor: float = 3
     spike_gradient_factor: float = 10
     subnormal_share: float = 0.9
     headroom_factor: float = 8

@@ -1,0 +1,44 @@
+"""Say what is wrong with a training, where, and since when.
+
+The exit status is 1 when there is an error or a warning.
+"""
+
+import argparse
+
+from tfsummaries._cli import common
+from tfsummaries._diagnose import diagnose_runs, problems
+from tfsummaries._diagnose.thresholds import with_overrides
+from tfsummaries._output.findings import findings_json, format_findings
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    common.add_logdir_arguments(parser)
+    parser.add_argument("--json", action="store_true", help="print the findings as a JSON list")
+    parser.add_argument(
+        "--threshold",
+        metavar="NAME=VALUE",
+        type=_threshold,
+        action="append",
+        default=[],
+        help="replace a threshold, as in dead_share=0.6 (repeatable)",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    runs = common.open_runs(args)
+    findings = diagnose_runs(runs, dict(args.threshold))
+    print(findings_json(findings) if args.json else format_findings(findings, runs))
+    return 1 if problems(findings) else 0
+
+
+def _threshold(text: str) -> tuple[str, float]:
+    name, _, number = text.partition("=")
+    try:
+        value = float(number)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=NUMBER") from None
+    try:
+        with_overrides({name: value})
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    return name, value

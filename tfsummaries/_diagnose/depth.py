@@ -1,0 +1,93 @@
+"""Trends across depth. A profile is log10 of a size, `[steps, layers]`, in the signal's order."""
+
+import dataclasses
+
+import numpy as np
+
+from tfsummaries._diagnose.case import Case, NoData, largest
+from tfsummaries._diagnose.record import Steps, Tensors
+from tfsummaries._read.history import Array
+from tfsummaries._schema import Row
+
+FEWEST_LAYERS = 2
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Profile:
+    kind: str
+    steps: Steps
+    rows: list[Row]
+    sizes: Array
+
+    def levels(self) -> Array:
+        """Zeros are no point on a trend: they come from dead units or from a zero start."""
+        return np.log10(np.where(self.sizes > 0, self.sizes, np.nan))
+
+
+def forward_profile(case: Case, activations: Tensors, sizes: Array) -> Profile:
+    """From the input to the output."""
+    return Profile(
+        "activation", activations.steps, list(activations.rows), _by_trunk(case, activations, sizes)
+    )
+
+
+def backward_profile(case: Case) -> Profile:
+    """Gradient norms from the output back to the first layer that trains."""
+    signals, gradients = case.sound("activation_gradient"), case.sound("gradient")
+    if signals and len(signals.rows) >= FEWEST_LAYERS:
+        trained = set(gradients.layers)
+        first = next((n for n, layer in enumerate(signals.layers) if layer in trained), 0)
+        rows, sizes = signals.rows[first:], _by_trunk(case, signals, signals.norm)[:, first:]
+        return Profile(signals.kind, signals.steps, list(rows)[::-1], sizes[:, ::-1])
+    members = groups(case.need("gradient").layers)
+    if len(members) < FEWEST_LAYERS or np.isnan(gradients.norm).all():
+        raise NoData("gradient sizes of several layers")
+    norms = _by_trunk(case, gradients, gradients.norm)
+    sizes = np.column_stack([largest(norms[:, numbers]) for numbers in members.values()])
+    leaders = [gradients.rows[numbers[0]] for numbers in members.values()]
+    return Profile(gradients.kind, gradients.steps, leaders[::-1], sizes[:, ::-1])
+
+
+def groups(keys: list[str]) -> dict[str, list[int]]:
+    members: dict[str, list[int]] = {}
+    for number, key in enumerate(keys):
+        members.setdefault(key, []).append(number)
+    return members
+
+
+def falls(levels: Array) -> Array:
+    """How far each layer lowers the most that any later layer still gets.
+
+    A quiet side branch is thus no fall, as long as the signal is there again after it.
+    """
+    ceiling = np.fmax.accumulate(levels[:, ::-1], axis=1)[:, ::-1]
+    return np.nan_to_num(-np.diff(ceiling, axis=1))
+
+
+def rises(levels: Array) -> Array:
+    """How far each layer raises the most that the signal has been so far."""
+    return np.nan_to_num(np.diff(np.fmax.accumulate(levels, axis=1), axis=1))
+
+
+def trend_start(changes: Array) -> int:
+    """Where the steep part of one record's falls or rises begins."""
+    typical = (changes**2).sum() / changes.sum()  # weighted by size, so flat layers do not count
+    # The stretch that gains most over a third of the typical change, then its first real step.
+    gain = np.concatenate([[0], np.cumsum(changes - typical / 3)])
+    end = int(np.argmax(gain - np.minimum.accumulate(gain)))
+    start = int(np.argmin(gain[: end + 1]))
+    return start + int(np.argmax(changes[start:] >= typical / 2))
+
+
+def _by_trunk(case: Case, tensors: Tensors, sizes: Array) -> Array:
+    """A residual block counts as one layer: its branch may rightly carry next to nothing."""
+    residual = {row.block for row in case.record.paths.rows}
+    sizes = sizes.copy()
+    for block, numbers in groups([row.block for row in tensors.rows]).items():
+        if block in residual and _merges_in(case, block) == 1:
+            sizes[:, numbers] = largest(sizes[:, numbers])[:, None]
+    return sizes
+
+
+def _merges_in(case: Case, block: str) -> int:
+    return len({row.merge for row in case.record.paths.rows if row.block == block})
