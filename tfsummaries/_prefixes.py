@@ -37,9 +37,11 @@ def group_by_prefix(names: Sequence[str]) -> dict[str, str]:
     sizes = collections.Counter(prefixes.values())
     groups = {name: p for name, p in prefixes.items() if p is not None and sizes[p] > 1}
     _fill_gaps(names, groups)
-    for word, run in itertools.groupby(names, lambda n: None if n in groups else _first_word(n)):
-        members = list(run)
-        if word and len(members) < len(names) and _is_group(word, members):
+    runs = itertools.groupby(names, lambda name: None if name in groups else _first_word(name))
+    candidates = [(word, list(run)) for word, run in runs if word]
+    candidates = [(word, run) for word, run in candidates if 1 < len(run) <= _MAX_UNINDEXED]
+    for word, members in candidates:
+        if len(members) < len(names) and _is_group(word, members, len(candidates) > 1):
             groups.update(dict.fromkeys(members, _common_words(members)))
     return {name: groups.get(name, name) for name in names}
 
@@ -75,11 +77,17 @@ def _first_word(name: str) -> str | None:
     return None if _LAYER_TYPE.fullmatch(word) or is_unit_name(name) else word
 
 
-def _is_group(word: str, members: list[str]) -> bool:
-    if not 1 < len(members) <= _MAX_UNINDEXED:
-        return False
+def _is_group(word: str, members: list[str], has_rival: bool) -> bool:
+    """Names that differ in a number alone need more: a first word such as `encoder`, or a rival.
+
+    `left_fc1`, `left_fc2` beside `right_fc1`, `right_fc2` are two groups. Keras' own numbering,
+    as in `noisy_dense_1`, never makes one.
+    """
     stems = {without_numbers(name) for name in members}
-    return len(stems) > 1 or (_PART.fullmatch(word) is not None and stems != {word})
+    if len(stems) > 1 or stems == {word}:
+        return len(stems) > 1
+    by_hand = all(re.search(r"[a-zA-Z]\d+$", name) for name in members)
+    return _PART.fullmatch(word) is not None or (by_hand and has_rival)
 
 
 def _common_words(names: list[str]) -> str:

@@ -109,6 +109,15 @@ def test_buckets_on_a_power_of_two_grid_are_binned_exactly(tmp_path, sign):
     np.testing.assert_allclose(distributions.shares(panel, edges), expected, atol=1e-12)
 
 
+def test_other_histograms_each_show_their_last_step(tmp_path):
+    with Writer(tmp_path) as writer:
+        writer.write(3, [histogram_value("rare", [1.0, 2.0]), histogram_value("often", [1.0, 2.0])])
+        writer.write(8, [histogram_value("often", [100.0, 200.0])])
+    found = panels(draw(tmp_path, "distributions")[0])
+    assert list(found) == ["rare (step 3)", "often"]
+    assert found["rare (step 3)"].get_xlim()[1] < 3 and found["often"].get_xlim()[0] > 80
+
+
 def test_traces_are_thinned_and_their_limits_ignore_outliers(tmp_path):
     values = np.linspace(0, 1, 2500)
     values[:20] = 1000

@@ -24,6 +24,7 @@ OWN_BLOCKS = [
     "transformer_block transformer_block_1 head",
     "wide_dense_1 wide_dense_2 head",
     "layers.0 layers.1 layers.2",
+    "noisy_dense noisy_dense_1 gated_linear gated_linear_1",
     "input_layer output_layer",
 ]
 
@@ -50,6 +51,7 @@ CASES = {
         ["stem_conv", "stem_bn", "enc_fc1", "enc_fc2", "out"],
         ["stem", "enc", "out"],
     ),
+    "towers": (["left_fc1", "left_fc2", "right_fc1", "right_fc2"], ["left", "right"]),
     "layer and its parts": (["fc1", "fc1_relu", "fc10", "fc10_relu"], ["fc1", "fc10"]),
     "backbone": (
         [*each("backbone/block{}_", 3, ["conv", "bn"]), "backbone", "head"],

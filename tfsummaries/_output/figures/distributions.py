@@ -5,7 +5,7 @@ import functools
 import itertools
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -71,13 +71,13 @@ def grid(view: View, kind: str, step: int) -> list[Page]:
 
 def distributions(view: View, kind: str, step: int) -> list[Distribution]:
     """One for each block, or for each tensor where the view chooses by name."""
+    if kind == OTHER:
+        return list(_other_histograms(view, step))
     found = {
         name: histograms[-1].buckets
         for name, tag in _tags(view, kind).items()
         if (histograms := view.run.histograms(tag, [step]))
     }
-    if kind == OTHER:
-        return [_of_tensor(name, "", buckets, math.nan, 0, 0) for name, buckets in found.items()]
     history = view.history(kind, STATS, [step])
     numbers = {row.name: number for number, row in enumerate(history.rows)}
 
@@ -126,6 +126,15 @@ def _tags(view: View, kind: str) -> dict[str, str]:
     taken = {run.histogram_tag(k, row.name) for k in run.kinds() for row in run.rows(k, STATS)}
     others = [] if view.block_patterns else [t for t in run.histogram_tags() if t not in taken]
     return {tag: tag for tag in others if view.shows_name(tag)}
+
+
+def _other_histograms(view: View, step: int) -> Iterator[Distribution]:
+    """Each may have a schedule of its own, so each shows its last up to `step`."""
+    for tag in _tags(view, OTHER):
+        steps = view.within(view.run.histogram_steps(tag))
+        for histogram in view.run.histograms(tag, steps[steps <= step][-1:]):
+            name = tag if histogram.step == step else f"{tag} (step {histogram.step})"
+            yield _of_tensor(name, "", histogram.buckets, math.nan, 0, 0)
 
 
 def _of_tensor(

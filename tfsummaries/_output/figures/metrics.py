@@ -74,7 +74,7 @@ def curves(views: Sequence[View], by_epoch: bool) -> list[Curve]:
         epochs = _epoch_marks(view, siblings) if by_epoch and tags else None
         for tag in tags:
             metric, phase = _split(_IN_TAG, tag)
-            phase = phase or run_phase or "train"
+            phase = phase or run_phase
             has_means = _EPOCH_MEAN + tag in tags
             series = view.run.scalars(tag, view.step_range)
             keep = scales.extremes(series.values)
@@ -85,7 +85,7 @@ def curves(views: Sequence[View], by_epoch: bool) -> list[Curve]:
                 if epochs is None
                 else _in_epochs(series.steps[keep], *epochs)
             )
-            if len(keep) and not (has_means and phase != "train"):
+            if len(keep) and not (has_means and phase not in ("", "train")):
                 name = metric.removeprefix(_EPOCH_MEAN)
                 found.append(Curve(name, experiment, phase, x, series.values[keep], has_means))
     return found
@@ -130,23 +130,29 @@ def _in_epochs(steps: Steps, marks: Array, counts: Array) -> Array:
 
 
 def _look(curve: Curve, experiments: Sequence[str]) -> dict[str, Any]:
+    phase = curve.phase or "train"
     if len(experiments) == 1:
-        return {"color": COLOURS[list(_PHASES).index(curve.phase)]}
-    return {
-        "color": COLOURS[experiments.index(curve.experiment)],
-        "linestyle": _PHASES[curve.phase],
-    }
+        return {"color": COLOURS[list(_PHASES).index(phase)]}
+    return {"color": COLOURS[experiments.index(curve.experiment)], "linestyle": _PHASES[phase]}
+
+
+def _legend(shown: Sequence[Curve], experiments: Sequence[str]) -> list[tuple[Line2D, str]]:
+    """A curve that names no phase is training only beside one that names another."""
+    phased = {curve.experiment for curve in shown if curve.phase}
+    looks = {}
+    for curve in shown:
+        experiment = (curve.experiment or ".") if len(experiments) > 1 else ""
+        phase = (curve.phase or "train") if curve.experiment in phased else ""
+        looks[f"{experiment} {phase}".strip()] = _look(curve, experiments)
+    legend = [(Line2D([], [], **look), text) for text, look in looks.items() if text]
+    all_finite = all(np.isfinite(curve.y).all() for curve in shown)
+    return legend if all_finite else [*legend, scales.non_finite_entry()]
 
 
 def _draw(
     experiments: Sequence[str], unit: str, rows: Sequence[Sequence[list[Curve]]], title: str
 ) -> Figure:
     panels, columns = [panel for row in rows for panel in row], len(rows[0])
-    everything = [curve for panel in panels for curve in panel]
-    entries = {f"{c.experiment} {c.phase}".strip(): _look(c, experiments) for c in everything}
-    legend = [(Line2D([], [], **look), text) for text, look in entries.items()]
-    if not all(np.isfinite(curve.y).all() for curve in everything):
-        legend.append(scales.non_finite_entry())
     width = WIDTH if columns > 1 else WIDTH / 2
     names, top = titles([panel[0].metric for panel in panels], width / columns - 0.5)
     sheet = Sheet(
@@ -156,7 +162,7 @@ def _draw(
         Margins(0.52, 0.14, top, 0.2),
         width=width,
         labels=(unit, ""),
-        legend=legend,
+        legend=_legend([curve for panel in panels for curve in panel], experiments),
     )
     for number, (panel, name) in enumerate(zip(panels, names, strict=True)):
         axes = sheet.panel(*divmod(number, columns), title=name)

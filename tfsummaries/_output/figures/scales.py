@@ -49,7 +49,8 @@ class Scale:
             axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if ticks > 3 else (1, 3)))
         else:
             axis.set_major_locator(ticker.MaxNLocator(ticks, steps=[1, 2, 5, 10]))
-        axis.set_major_formatter(ticker.FuncFormatter(_tick))
+        reach = max(abs(self.low), abs(self.high))
+        axis.set_major_formatter(ticker.FuncFormatter(lambda value, _: _tick(value, reach)))
 
     def plottable(self, values: Array) -> Array:
         """Gaps where this scale has no place for a value."""
@@ -86,17 +87,18 @@ def step_axis(axes: Axes, low: float, high: float, ticks: int, whole: bool = Tru
 def value_axis(axes: Axes, inches: float) -> None:
     """As many ticks on a linear x axis as have room for their labels."""
     low, high = axes.get_xlim()
+    reach = max(abs(low), abs(high))
     for count in range(6, 0, -1):
         ticks = np.asarray(ticker.MaxNLocator(count, steps=[1, 2, 5, 10]).tick_values(low, high))
         room = (ticks[1] - ticks[0]) / (high - low) * inches
         ticks = ticks[(low <= ticks) & (ticks <= high)]
-        if all(text_width(_tick(tick), SMALL) + 0.08 < room for tick in ticks):
+        if all(text_width(_tick(tick, reach), SMALL) + 0.08 < room for tick in ticks):
             break
-    axes.set_xticks(ticks, [_tick(tick) for tick in ticks])
+    axes.set_xticks(ticks, [_tick(tick, reach) for tick in ticks])
 
 
 def mark_non_finite(axes: Axes, positions: NDArray[Any]) -> None:
-    _mark(axes, positions, 1.0, _CROSS)
+    _mark(axes, positions, 0.96, _CROSS)
 
 
 def mark_zero(axes: Axes, positions: NDArray[Any]) -> None:
@@ -146,16 +148,19 @@ def _power(value: float, position: object = None) -> str:
     return "10" + str(round(math.log10(value))).translate(_SUPERSCRIPTS)
 
 
-def _tick(value: float, position: object = None) -> str:
-    digits, _, exponent = f"{value + 0.0:.8g}".partition("e")
-    if not exponent and value and not 1e-3 <= abs(value) < 1e5:
+def _tick(value: float, reach: float) -> str:
+    """All ticks of an axis share a notation, which its largest magnitude decides."""
+    if abs(value) < 1e-12 * reach:
+        return "0"
+    text = f"{value:.8g}"
+    if "e" in text or not 2e-3 <= reach < 1e5:
         digits, _, exponent = f"{value:.7e}".partition("e")
-        digits = digits.rstrip("0").rstrip(".")
-    return (f"{digits}e{int(exponent)}" if exponent else digits).replace("-", "\N{MINUS SIGN}")
+        text = f"{digits.rstrip('0').rstrip('.')}e{int(exponent)}"
+    return text.replace("-", "\N{MINUS SIGN}")
 
 
 def _count(value: float, position: object = None) -> str:
     for size, letter in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
-        if abs(value) >= size and value % (size / 10) == 0:
+        if size <= abs(value) < 1000 * size and value % (size / 10) == 0:
             return f"{value / size:g}{letter}"
-    return f"{value + 0.0:.10g}"
+    return f"{value + 0.0:.10g}" if abs(value) < 1e12 else f"{value:.3g}"
