@@ -1,4 +1,8 @@
-"""Users' text on its way to a terminal."""
+"""Users' text on its way to a terminal or into a path."""
+
+import re
+
+_UNSAFE = re.compile(r"^[.-]|\.\Z|[^\w.-]")
 
 
 def printable(text: object) -> str:
@@ -10,3 +14,12 @@ def printable(text: object) -> str:
     if line.isprintable():
         return line
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in line)
+
+
+def file_name(text: str) -> str:
+    """One harmless part of a path, and another for every other text: `a/b` gives `a%2Fb`."""
+    return _UNSAFE.sub(_percent, text) or "%"
+
+
+def _percent(match: re.Match[str]) -> str:
+    return "".join(f"%{byte:02X}" for byte in match[0].encode("utf-8", "surrogatepass"))

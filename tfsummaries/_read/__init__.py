@@ -18,6 +18,7 @@ from tfsummaries._read.errors import (
 )
 from tfsummaries._read.histograms import Histogram
 from tfsummaries._read.history import History
+from tfsummaries._read.logs import read
 from tfsummaries._read.points import Series, StepRange, Steps
 from tfsummaries._read.run import Run, find_runs
 
@@ -38,6 +39,7 @@ __all__ = [
     "find_runs",
     "nearest",
     "parse_convention",
+    "read",
     "select",
     "unknown",
     "unknown_step",

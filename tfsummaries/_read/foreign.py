@@ -13,7 +13,7 @@ from tfsummaries._read.conventions import BUCKETS, Convention, built_in, recogni
 from tfsummaries._read.histograms import ESTIMATED_STATISTICS, estimate
 from tfsummaries._read.history import Cells
 from tfsummaries._read.order import merge_orders
-from tfsummaries._read.points import Series, Steps, within
+from tfsummaries._read.points import Series, Steps, Times
 from tfsummaries._schema import Row
 
 # A tensor's name -> a statistic, or BUCKETS -> the tag that holds it
@@ -30,7 +30,9 @@ def find_sources(
         return {}
     found: dict[str, Sources] = {}
     orders: dict[str, list[list[str]]] = {}
-    for is_histogram, tags in enumerate([catalog.scalar_tags, catalog.histogram_groups]):
+    for is_histogram, tags in enumerate(
+        [list(catalog.scalar_tags), list(catalog.histogram_groups)]
+    ):
         conventions = [c for c in (*extra, *built_in()) if (c.statistic == BUCKETS) == is_histogram]
         for tag in tags:
             match = recognise(tag, conventions)
@@ -58,18 +60,21 @@ class Foreign:
         )
 
     @functools.cached_property
-    def steps(self) -> Ints:
+    def times(self) -> Times:
         pairs = [pair for tags in self.sources.values() for pair in tags.items()]
         tags = [tag for statistic, tag in pairs if statistic != BUCKETS]
-        spans = [self._catalog.histogram_spans(tag) for what, tag in pairs if what == BUCKETS]
-        steps = self._catalog.spans["step"][np.concatenate([np.empty(0, np.int64), *spans])]
+        numbers = [self._catalog.histogram_spans(tag) for what, tag in pairs if what == BUCKETS]
+        spans = self._catalog.spans[np.concatenate([np.empty(0, np.int64), *numbers])]
+        times = Times.of(spans["step"], spans["wall_time"])
         for first in range(0, len(tags), _TAGS_AT_ONCE):
-            series = self._catalog.scalars(tags[first : first + _TAGS_AT_ONCE])
-            steps = np.unique(np.concatenate([steps, *(one.steps for one in series.values())]))
-        return np.unique(steps)
+            series = self._catalog.scalars(tags[first : first + _TAGS_AT_ONCE]).values()
+            steps = np.concatenate([times.steps, *(one.steps for one in series)])
+            wall_times = np.concatenate([times.wall_times, *(one.wall_times for one in series)])
+            times = Times.of(steps, wall_times)
+        return times
 
     def load(self, rows: Ints, statistics: Sequence[str], steps: Steps) -> Cells:
-        cells = Cells.blank(self.steps[within(self.steps, steps)], len(rows), statistics)
+        cells = Cells.blank(self.times.within(steps), len(rows), statistics)
         cells = dataclasses.replace(cells, non_finite=np.zeros_like(cells.present))
         sources = [self.sources[self.rows[row].name] for row in rows]
         estimated = False
@@ -100,7 +105,6 @@ class Foreign:
 def _fill(cells: Cells, row: int, statistic: str, series: Series, *, logged: bool) -> None:
     times = cells.steps.searchsorted(series.steps)
     cells.present[times, row] = True
-    cells.wall_times[times] = np.fmax(cells.wall_times[times], series.wall_times)
     if statistic in cells.statistics:
         cells.values[cells.statistics.index(statistic), times, row] = series.values
     # PyTorch's std of one element is NaN, and a ratio may be infinite, in a healthy tensor.

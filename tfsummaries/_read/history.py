@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfsummaries import _rollup
+from tfsummaries._read.points import Times
 from tfsummaries._schema import Row
 
 Array = NDArray[np.float64]
@@ -81,7 +82,8 @@ class History:
         if statistic in _COUNTS:
             return _rollup.roll_up(needed, statistic)
         sizes = needed["count"]
-        sizes = np.where((np.isnan(sizes) & self.present[:, members]).any(-1)[:, None], 1.0, sizes)
+        unsized = np.any(np.isnan(sizes) & self.present[:, members], axis=-1, keepdims=True)
+        sizes = np.where(unsized, 1.0, sizes)
         zeros = np.zeros_like(sizes)
         known = {**needed, "count": sizes, "nan_count": zeros, "inf_count": zeros}
         if statistic == "std":
@@ -105,10 +107,10 @@ class Cells:
     estimated: bool = False
 
     @classmethod
-    def blank(cls, steps: NDArray[np.int64], rows: int, statistics: Sequence[str]) -> "Cells":
-        values = np.full((len(statistics), len(steps), rows), np.nan)
-        present = np.zeros((len(steps), rows), bool)
-        return cls(steps, np.full(len(steps), np.nan), tuple(statistics), values, present)
+    def blank(cls, times: Times, rows: int, statistics: Sequence[str]) -> "Cells":
+        values = np.full((len(statistics), len(times.steps), rows), np.nan)
+        present = np.zeros((len(times.steps), rows), bool)
+        return cls(times.steps, times.wall_times, tuple(statistics), values, present)
 
     def history(self, kind: str, rows: tuple[Row, ...]) -> History:
         columns = dict(zip(self.statistics, self.values, strict=True))

@@ -10,7 +10,7 @@ from tfsummaries._read.catalog import Catalog
 from tfsummaries._read.checksums import Ints
 from tfsummaries._read.history import Cells
 from tfsummaries._read.order import merge_orders
-from tfsummaries._read.points import Steps, latest, within
+from tfsummaries._read.points import Steps, Times, latest, within
 from tfsummaries._schema import Row
 
 _Name = tuple[str, int | None]
@@ -74,14 +74,22 @@ class Packed:
             parts.append(Part(group, sources, np.array(targets), np.frombuffer(kept, np.int64)))
         return parts
 
+    def pieces(self, *, latest: bool) -> list[tuple[int, Ints, Ints]]:
+        """A group of spans, row numbers in its layout, and the spans to take those from."""
+        if latest:
+            return [(part.group, np.sort(part.sources), part.spans) for part in self.parts]
+        spans = self._catalog.by_group
+        return [(g, np.arange(len(layout.rows)), spans[g]) for g, layout in self._layouts.items()]
+
     @functools.cached_property
-    def steps(self) -> Ints:
-        spans = np.concatenate([np.empty(0, np.int64), *(part.spans for part in self.parts)])
-        return np.unique(self._catalog.spans["step"][spans])
+    def times(self) -> Times:
+        numbers = np.concatenate([np.empty(0, np.int64), *(part.spans for part in self.parts)])
+        spans = self._catalog.spans
+        return Times.of(spans["step"][numbers], spans["wall_time"][numbers])
 
     def load(self, rows: Ints, statistics: Sequence[str], steps: Steps) -> Cells:
         """These rows, by their numbers in `rows`, and these of `statistics`."""
-        cells = Cells.blank(self.steps[within(self.steps, steps)], len(rows), statistics)
+        cells = Cells.blank(self.times.within(steps), len(rows), statistics)
         place = np.full(len(self.rows), -1)
         place[rows] = np.arange(len(rows))
         spans = self._catalog.spans
@@ -107,8 +115,6 @@ class Packed:
             for number, table in self._catalog.tables(numbers):
                 cells.values[:, times[number]][into] = table.take(picks)
                 cells.present[times[number], into[1]] = True
-            at = list(times.values())
-            cells.wall_times[at] = np.fmax(cells.wall_times[at], spans["wall_time"][numbers])
         return cells
 
 

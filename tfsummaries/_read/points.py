@@ -36,6 +36,25 @@ class Series:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
+class Times:
+    """Steps that rise strictly, each with the last time at which something was written for it."""
+
+    steps: Ints
+    wall_times: Array
+
+    @classmethod
+    def of(cls, steps: Ints, wall_times: Array) -> "Times":
+        distinct, places = np.unique(steps, return_inverse=True)
+        last = np.full(len(distinct), np.nan)
+        np.fmax.at(last, places, wall_times)
+        return cls(distinct, last)
+
+    def within(self, wanted: Steps) -> "Times":
+        inside = within(self.steps, wanted)
+        return Times(self.steps[inside], self.wall_times[inside])
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
 class Flat:
     """Scalars of many tags, in the order written, with every field for each."""
 
@@ -63,6 +82,11 @@ class Points:
     wall_times: Array
     tags: NDArray[Any]  # numbers of the run's tags
     values: NDArray[Any]
+
+    @classmethod
+    def of(cls, flat: Flat) -> "Points":
+        counts = np.ones(len(flat.tags), np.int32)
+        return cls(counts, flat.steps, flat.wall_times, flat.tags, flat.values)
 
     @property
     def nbytes(self) -> int:
@@ -118,6 +142,16 @@ def latest(steps: Ints) -> Mask:
     """
     keep = np.ones(len(steps), bool)
     keep[:-1] = steps[:-1] < np.minimum.accumulate(steps[:0:-1])[::-1]
+    return keep
+
+
+def latest_of_each(tags: NDArray[Any], steps: Ints) -> Mask:
+    """`latest` for the interleaved series of many tags."""
+    order = np.argsort(tags, kind="stable")
+    ranks = np.unique(steps, return_inverse=True)[1]
+    keep = np.empty(len(steps), bool)
+    # Laid end to end, with each tag's steps above all of the tag before, they are one series.
+    keep[order] = latest(tags[order].astype(np.int64) * len(steps) + ranks[order])
     return keep
 
 

@@ -4,19 +4,17 @@ import threading
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
-from tfsummaries import _schema
 from tfsummaries._blocks import BlockRule
 from tfsummaries._read import checksums, storage
 from tfsummaries._read.catalog import Catalog
 from tfsummaries._read.checksums import Ints
-from tfsummaries._read.conventions import BUCKETS, Convention
+from tfsummaries._read.conventions import Convention
 from tfsummaries._read.decode import Decoder
 from tfsummaries._read.discovery import Lister, Logdirs, OnError, discover
 from tfsummaries._read.errors import Notice
 from tfsummaries._read.files import Advance, FileIndex, Lineup
-from tfsummaries._read.foreign import Foreign
 from tfsummaries._read.histograms import Histogram
-from tfsummaries._read.history import History
+from tfsummaries._read.history import Array, History
 from tfsummaries._read.points import Series, Steps
 from tfsummaries._read.tensors import Tensors
 from tfsummaries._schema import STATS, Row
@@ -128,11 +126,7 @@ class Run:
 
     def histogram_tag(self, kind: str, name: str) -> str | None:
         """The tag of a tensor's histograms, whether ours or another writer's."""
-        tensors = self.tensors()
-        if isinstance(table := tensors.tables.get((STATS, kind)), Foreign):
-            return table.sources.get(name, {}).get(BUCKETS)
-        tag = _schema.histogram_tag(kind, name)
-        return tag if tag in tensors.catalog.histogram_groups else None
+        return self.tensors().histogram_tag(kind, name)
 
     def histogram_steps(self, tag: str) -> Ints:
         catalog = self.catalog()
@@ -156,7 +150,11 @@ class Run:
 
     def steps(self, kind: str, table: str = STATS) -> Ints:
         """The steps of `history`, without reading any table."""
-        return self.tensors().table((table, kind)).steps
+        return self.tensors().table((table, kind)).times.steps
+
+    def wall_times(self, kind: str, table: str = STATS) -> Array:
+        """Their times, likewise."""
+        return self.tensors().table((table, kind)).times.wall_times
 
     def history(
         self,

@@ -150,8 +150,8 @@ def _read(records: Ints, rows: NDArray[Any], example: _Example) -> Alike:
     numbers = column(example.number[0], f"<f{example.number[1] - example.number[0]}")
     firsts, tags = _distinct(rows, example.tag)
     names = [values.text(rows[first].tobytes()[slice(*example.tag)]) for first in firsts]
-    steps = steps.view(np.int64)
-    return Alike(records, example.value, names, tags, steps, wall_times, values.widen(numbers))
+    columns = tags, steps.view(np.int64), wall_times, values.widen(numbers)
+    return Alike(records, example.value, names, *columns)
 
 
 def _distinct(rows: NDArray[Any], extent: Extent) -> tuple[list[int], Ints]:

@@ -9,12 +9,12 @@ from tfsummaries import _rollup, _schema
 from tfsummaries._blocks import BlockRule
 from tfsummaries._read.catalog import Catalog
 from tfsummaries._read.checksums import Ints
-from tfsummaries._read.conventions import Convention
+from tfsummaries._read.conventions import BUCKETS, Convention
 from tfsummaries._read.foreign import Foreign, find_sources
 from tfsummaries._read.history import History
 from tfsummaries._read.order import Key, Structure, merge_orders, ranked
 from tfsummaries._read.packed import Packed
-from tfsummaries._read.points import StepRange, Steps, within
+from tfsummaries._read.points import StepRange, Steps
 from tfsummaries._schema import Row
 
 
@@ -52,6 +52,12 @@ class Tensors:
             rows if blocks is None else tuple(self.structure.placed(r, key, blocks) for r in rows)
         )
 
+    def histogram_tag(self, kind: str, name: str) -> str | None:
+        if isinstance(table := self.tables.get((_schema.STATS, kind)), Foreign):
+            return table.sources.get(name, {}).get(BUCKETS)
+        tag = _schema.histogram_tag(kind, name)
+        return tag if tag in self.catalog.histogram_groups else None
+
     def block_order(self, blocks: BlockRule | None) -> list[str]:
         keys = ranked(self.tables)
         return merge_orders([row.block for row in self.rows(key, blocks)] for key in keys)
@@ -88,7 +94,7 @@ class Tensors:
     ) -> Iterator[History]:
         table, columns = self.table(key), self.statistics(key, statistics)
         numbers, rows = self._chosen(key, names, blocks)
-        wanted = table.steps[within(table.steps, steps)]
+        wanted = table.times.within(steps).steps
         size = max(1, max_cells // max(1, len(rows) * len(columns)))
         for first in range(0, len(wanted), size):
             piece = wanted[first : first + size]

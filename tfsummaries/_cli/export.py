@@ -1,0 +1,185 @@
+"""Write every point of anybody's event files to CSV, TSV, HDF5 or Parquet."""
+
+import argparse
+import contextlib
+import gzip
+import importlib.util
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from tfsummaries._cli import common
+from tfsummaries._output import files, reshaped
+from tfsummaries._output.delimited import Dialect, csv_chunks
+from tfsummaries._read import DAMAGE, InputError, long
+from tfsummaries._read.export import Export
+from tfsummaries._read.files import Advance
+from tfsummaries._read.filters import RESTARTS, Filters
+
+_STDOUT = "-"
+_FORMATS = {
+    ".csv": "csv",
+    ".tsv": "tsv",
+    ".csv.gz": "csv",
+    ".tsv.gz": "tsv",
+    ".h5": "hdf5",
+    ".hdf5": "hdf5",
+    ".parquet": "parquet",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "-o",
+        "--output",
+        metavar="OUT",
+        required=True,
+        help=f"a file ending in {', '.join(_FORMATS)}; or - for CSV on standard output",
+    )
+    add("--table", choices=list(long.COLUMNS), help="by default scalars; for HDF5, all tables")
+    common.add_logdir_arguments(parser)
+    add(
+        "--tag",
+        metavar="REGEX",
+        action="append",
+        help="only tags or tensors that match (repeatable)",
+    )
+    add("--kind", action="append", help="only this kind, such as gradient (repeatable)")
+    add("--block", metavar="REGEX", action="append", help="only blocks that match (repeatable)")
+    common.add_steps_argument(parser)
+    common.add_regroup_argument(parser)
+    add(
+        "--restarts",
+        choices=RESTARTS,
+        default="all",
+        help="where a run went back to an earlier step: keep all points (the default), or the "
+        "latest, as TensorBoard shows them",
+    )
+    shape = parser.add_mutually_exclusive_group().add_argument
+    shape(
+        "--wide",
+        action="store_true",
+        help="scalars with a column for each tag; of repeated steps, the last written",
+    )
+    shape(
+        "--per-tag",
+        action="store_true",
+        help="scalars as OUT/RUN/TAG.csv, in the form of TensorBoard's download",
+    )
+    add(
+        "--raw-text",
+        action="store_true",
+        help="put no apostrophe before names that a spreadsheet would run as formulas",
+    )
+    add("--strict", action="store_true", help="exit with status 1 if a file is damaged")
+
+
+def run(args: argparse.Namespace) -> int:
+    form = _format(args)
+    tables = (
+        [args.table] if args.table else list(long.COLUMNS) if form == "hdf5" else [long.SCALARS]
+    )
+    filters = Filters.parse(
+        tag=args.tag,
+        kind=args.kind,
+        block=args.block,
+        steps=args.steps,
+        restarts=args.restarts,
+        regroup=common.block_rule(args),
+    )
+    export = Export(common.chosen_runs(args).values(), tables, filters)
+    on_screen = args.output == _STDOUT and sys.stdout.isatty()
+    with _destination(args) as draft:
+        if export.needs_survey or args.wide:
+            with common.progress("Reading", export.size) as advance:
+                export.survey(advance)
+        with common.progress("Exporting", export.work(), quiet=on_screen) as advance:
+            dialect = Dialect("\t" if form == "tsv" else ",", not args.raw_text, on_screen)
+            _write(args, form, export, draft, dialect, advance)
+    damaged = False
+    for notices in export.notices():
+        common.warn_all(notices)
+        damaged |= any(notice.kind == DAMAGE for notice in notices)
+    return int(args.strict and damaged)
+
+
+def _format(args: argparse.Namespace) -> str:
+    """The format that the arguments ask for, if they agree with each other."""
+    form = next((f for ending, f in _FORMATS.items() if args.output.lower().endswith(ending)), None)
+    if (args.wide or args.per_tag) and args.table not in (None, long.SCALARS):
+        raise InputError(f"--wide and --per-tag are for scalars, not for --table {args.table}")
+    if args.per_tag:
+        if form or args.output in (_STDOUT, ""):
+            raise InputError(f"--per-tag writes many files: give -o a folder, not {args.output!r}")
+        return "folder"
+    if args.output == _STDOUT:
+        return "csv"
+    if form is None:
+        raise InputError(f"{args.output}: unknown ending; use {', '.join(_FORMATS)}, or -o -")
+    if args.wide and form not in ("csv", "tsv"):
+        raise InputError("--wide is for CSV and TSV")
+    if form == "parquet" and importlib.util.find_spec("pyarrow") is None:
+        raise InputError("Parquet needs pyarrow: pip install 'tfsummaries[parquet]'")
+    return form
+
+
+def _destination(args: argparse.Namespace) -> contextlib.AbstractContextManager[Path | None]:
+    if args.output == _STDOUT:
+        return contextlib.nullcontext()
+    return files.filling(args.output) if args.per_tag else files.replacing(args.output)
+
+
+def _write(
+    args: argparse.Namespace,
+    form: str,
+    export: Export,
+    draft: Path | None,
+    dialect: Dialect,
+    advance: Advance,
+) -> None:
+    tables = [(name, export.columns(name), export.batches(name, advance)) for name in export.tables]
+    _, columns, batches = tables[0]
+    if args.wide:
+        names = reshaped.wide_columns(export.scalar_tags(), dialect)
+        columns, batches = reshaped.wide_header(names), reshaped.wide_batches(batches, names)
+    if draft is None:
+        _print(csv_chunks(columns, batches, dialect))
+    elif form == "folder":
+        reshaped.write_per_tag(draft, batches)
+    elif form == "hdf5":
+        from tfsummaries._output.hdf5 import write_hdf5
+
+        write_hdf5(draft, tables)
+    elif form == "parquet":
+        from tfsummaries._output.parquet import write_parquet
+
+        write_parquet(draft, columns, batches)
+    else:
+        _save(csv_chunks(columns, batches, dialect), draft, args.output.lower().endswith(".gz"))
+
+
+def _save(chunks: Iterable[bytes], path: Path, compressed: bool) -> None:
+    with path.open("wb") as file:
+        if not compressed:
+            file.writelines(chunks)
+            return
+        with gzip.GzipFile("", "wb", compresslevel=4, fileobj=file, mtime=0) as packed:
+            packed.writelines(chunks)
+
+
+def _print(chunks: Iterator[bytes]) -> None:
+    """As UTF-8, whatever the locale."""
+    if not hasattr(sys.stdout, "buffer"):  # replaced by a caller of `main`, as notebooks do
+        sys.stdout.writelines(chunk.decode() for chunk in chunks)
+        return
+    try:
+        sys.stdout.flush()
+        sys.stdout.buffer.writelines(chunks)
+        sys.stdout.buffer.flush()
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exit would flush again
+        raise files.cannot_write("standard output", error) from None
