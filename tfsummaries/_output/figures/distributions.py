@@ -17,10 +17,10 @@ from tfsummaries._output.figures.labels import SMALL, titles
 from tfsummaries._output.figures.page import (
     BAD,
     COLOURS,
-    WIDTH,
     Margins,
     Page,
     Sheet,
+    grid_width,
     paginate,
     split_evenly,
 )
@@ -58,7 +58,7 @@ def grid(view: View, kind: str, step: int) -> list[Page]:
     # Histograms that merely share a run have no common scale.
     edges = None if kind == OTHER else common_edges(panels)
     rows = _rows(panels)
-    draw = functools.partial(_draw, edges, max([2, *map(len, rows)]))
+    draw = functools.partial(_draw, edges, max(map(len, rows), default=1))
     if kind == OTHER or view.name_patterns:
         note = "Each panel is one tensor."
     elif kind in ACTIVATION_KINDS:
@@ -179,13 +179,15 @@ def _draw(
     edges: Array | None, columns: int, rows: Sequence[Sequence[Distribution]], title: str
 ) -> Figure:
     panels = [panel for row in rows for panel in row]
-    names, top = titles([panel.name for panel in panels], (WIDTH - 0.6) / columns - 0.12)
+    width = grid_width(columns)
+    names, top = titles([panel.name for panel in panels], (width - 0.6) / columns - 0.12)
     legend = [(Patch(color=_BODY), "non-zero"), (Patch(color=_ZERO), "exactly zero")]
     sheet = Sheet(
         title,
         (len(rows), columns),
         1.1 if len(rows) <= 2 else 0.7,
         Margins(0.06, 0.1, top, 0.18),
+        width=width,
         labels=("value", "share of elements"),
         legend=legend if any(panel.zeros for panel in panels) else (),
         gutter=0.3,

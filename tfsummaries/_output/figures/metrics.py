@@ -13,7 +13,15 @@ from matplotlib.lines import Line2D
 from tfsummaries import _schema
 from tfsummaries._output.figures import scales
 from tfsummaries._output.figures.labels import titles
-from tfsummaries._output.figures.page import COLOURS, WIDTH, Margins, Page, Sheet, chunks, paginate
+from tfsummaries._output.figures.page import (
+    COLOURS,
+    Margins,
+    Page,
+    Sheet,
+    chunks,
+    grid_width,
+    paginate,
+)
 from tfsummaries._output.figures.scales import Array
 from tfsummaries._output.view import Steps, View
 from tfsummaries._read import InputError
@@ -153,7 +161,7 @@ def _draw(
     experiments: Sequence[str], unit: str, rows: Sequence[Sequence[list[Curve]]], title: str
 ) -> Figure:
     panels, columns = [panel for row in rows for panel in row], len(rows[0])
-    width = WIDTH if columns > 1 else WIDTH / 2
+    width = grid_width(columns)
     names, top = titles([panel[0].metric for panel in panels], width / columns - 0.5)
     sheet = Sheet(
         title,

@@ -98,6 +98,11 @@ def split_evenly(items: Sequence[T], most: int) -> list[Sequence[T]]:
     return chunks(items, math.ceil(len(items) / math.ceil(len(items) / most))) if items else []
 
 
+def grid_width(columns: int) -> float:
+    """A single panel takes one column of the paper."""
+    return WIDTH if columns > 1 else WIDTH / 2
+
+
 def chunks(items: Sequence[T], size: int) -> list[Sequence[T]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
 

@@ -13,7 +13,15 @@ from numpy.typing import NDArray
 from tfsummaries._output.figures import scales
 from tfsummaries._output.figures.depth import BLOCKS_PER_PAGE, depth_panel, is_magnitude
 from tfsummaries._output.figures.labels import titles
-from tfsummaries._output.figures.page import COLOURS, WIDTH, Margins, Page, Sheet, chunks, paginate
+from tfsummaries._output.figures.page import (
+    COLOURS,
+    Margins,
+    Page,
+    Sheet,
+    chunks,
+    grid_width,
+    paginate,
+)
 from tfsummaries._output.figures.scales import Array, Scale
 from tfsummaries._output.view import Steps, View
 from tfsummaries._read.history import History
@@ -100,13 +108,15 @@ def _draw_over_time(
     rows: Sequence[Sequence[_Merge]],
     title: str,
 ) -> Figure:
-    merges, columns = [merge for row in rows for merge in row], max(2, len(rows[0]))
-    names, top = titles([merge.name for merge in merges], (WIDTH - 0.6) / columns - 0.15)
+    merges, columns = [merge for row in rows for merge in row], len(rows[0])
+    width = grid_width(columns)
+    names, top = titles([merge.name for merge in merges], (width - 0.6) / columns - 0.15)
     sheet = Sheet(
         title,
         (len(rows), columns),
         1.3 if len(rows) <= 2 else 0.75,
         Margins(0.08, 0.12, top, 0.18),
+        width=width,
         labels=("step", statistic),
         legend=_legend(looks, merges, scale.log),
         gutter=0.35,

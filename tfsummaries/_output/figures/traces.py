@@ -11,7 +11,15 @@ from matplotlib.lines import Line2D
 from tfsummaries._output.figures import scales
 from tfsummaries._output.figures.depth import step_colours
 from tfsummaries._output.figures.labels import titles
-from tfsummaries._output.figures.page import COLOURS, WIDTH, Margins, Page, Sheet, chunks, paginate
+from tfsummaries._output.figures.page import (
+    COLOURS,
+    Margins,
+    Page,
+    Sheet,
+    chunks,
+    grid_width,
+    paginate,
+)
 from tfsummaries._output.figures.scales import Array
 from tfsummaries._output.view import Steps, View
 from tfsummaries._read.history import History
@@ -78,11 +86,14 @@ def _draw(steps: Sequence[int], rows: Sequence[Sequence[_Panel]], title: str) ->
     legend = [(Line2D([], [], color=c), f"step {s}") for s, c in zip(steps, palette, strict=False)]
     if not all(np.isfinite(y).all() for panel in panels for _, y in panel.lines):
         legend.append(scales.non_finite_entry())
-    columns = max(2, len(rows[0]))
-    names, top = titles([panel.name for panel in panels], WIDTH / columns - 0.35)
+    columns = len(rows[0])
+    width = grid_width(columns)
+    names, top = titles([panel.name for panel in panels], width / columns - 0.35)
     labels = ("time step" if steps else "step", "")
     margins = Margins(0.52, 0.14, top, 0.2)
-    sheet = Sheet(title, (len(rows), columns), 0.8, margins, labels=labels, legend=legend)
+    sheet = Sheet(
+        title, (len(rows), columns), 0.8, margins, width=width, labels=labels, legend=legend
+    )
     for number, (panel, name) in enumerate(zip(panels, names, strict=True)):
         axes = sheet.panel(*divmod(number, columns), title=name)
         xs, ys = (np.concatenate(part) for part in zip(*panel.lines, strict=True))
