@@ -166,7 +166,7 @@ def read_record(run: Run) -> Record:
         tensors={kind: load(kind, _schema.STATS, wanted) for kind, wanted in _WANTED.items()},
         inputs=load("activation", _schema.INPUTS, _SIZE),
         paths=load("activation", _schema.PATHS, _SIZE),
-        curves={role: _curve(run, _best_tag(tags, role)) for role in _SCALAR_TAGS},
+        curves={role: _curve(run, best_tag(tags, role)) for role in _SCALAR_TAGS},
         layer_order={layer: number for number, layer in enumerate(run.layer_order())},
     )
 
@@ -179,7 +179,7 @@ def is_bias(row: Row) -> bool:
     return bool(_VECTOR_NAME.search(row.name))
 
 
-def _best_tag(tags: list[str], role: str) -> str:
+def best_tag(tags: list[str], role: str) -> str:
     patterns = (re.compile(pattern, re.IGNORECASE) for pattern in _SCALAR_TAGS[role])
     return next((tag for pattern in patterns for tag in tags if pattern.fullmatch(tag)), "")
 

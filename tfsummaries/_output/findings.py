@@ -25,15 +25,15 @@ def format_findings(findings: Sequence[Finding], runs: Iterable[str] = ()) -> st
 
 def _format_run(run: str, findings: Sequence[Finding]) -> str:
     """One run's verdict, and under it each finding with its consequences."""
-    lines = [f"{printable(run)}: {_verdict(findings)}"]
+    lines = [f"{printable(run)}: {verdict(findings)}"]
     for finding in findings:
         if finding.rule == NOT_CHECKED:
             lines += _wrap(finding.message, "  ")
             continue
-        lines.append(f"  {finding.severity}: {_headline(finding, run)}")
+        lines.append(f"  {finding.severity}: {headline(finding, run)}")
         lines += _wrap(finding.message, "    ")
         shown = finding.consequences[:_MOST_CONSEQUENCES]
-        lines += [f"    also explains: {_headline(effect, run)}" for effect in shown]
+        lines += [f"    also explains: {headline(effect, run)}" for effect in shown]
         if hidden := len(finding.consequences) - len(shown):
             lines.append(f"    and {hidden} more")
     return "\n".join(lines)
@@ -43,7 +43,7 @@ def findings_json(findings: Sequence[Finding]) -> str:
     return json.dumps([finding.as_dict() for finding in findings], indent=2, allow_nan=False)
 
 
-def _verdict(findings: Sequence[Finding]) -> str:
+def verdict(findings: Sequence[Finding]) -> str:
     severities = [finding.severity for finding in problems(findings)]
     counts = {word: severities.count(word) for word in ("error", "warning")}
     parts = [f"{n} {word}{'s' * (n > 1)}" for word, n in counts.items() if n]
@@ -52,7 +52,7 @@ def _verdict(findings: Sequence[Finding]) -> str:
     return ", ".join(parts) or "no problems found"
 
 
-def _headline(finding: Finding, run: str) -> str:
+def headline(finding: Finding, run: str) -> str:
     place = f" in {finding.block}" if finding.block else ""
     if finding.name and finding.name != finding.block:
         place += f" ({finding.name})"
