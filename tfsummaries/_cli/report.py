@@ -9,8 +9,9 @@ from pathlib import Path
 
 from tfsummaries._cli import common
 from tfsummaries._cli.views import add_view_arguments, add_x_argument, check_names, open_views
-from tfsummaries._output import report
 from tfsummaries._output.files import replacing
+from tfsummaries._output.report import plan
+from tfsummaries._output.report_html import to_html
 from tfsummaries._output.step_tables import recorded_steps
 from tfsummaries._output.view import choose_steps
 from tfsummaries._read import InputError
@@ -37,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
     # The folders' own names only: the page is meant to be sent on.
     title = ", ".join(os.path.basename(os.path.abspath(logdir)) for logdir in args.logdir)
     with replacing(args.output) as draft, draft.open("w", encoding="utf-8") as file:
-        contents = report.plan(views, args.step, args.x == "epoch")
+        contents = plan(views, args.step, args.x == "epoch")
         with common.progress("Drawing", contents.page_count()) as advance:
-            file.writelines(report.to_html(contents, f"Training report: {title}", advance))
+            file.writelines(to_html(contents, f"Training report: {title}", advance))
     return 0
