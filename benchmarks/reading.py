@@ -38,7 +38,8 @@ for number, event in enumerate(events):  # the fields that tf.summary.scalar set
 tensors = [event.summary.value[0].tensor for event in events]
 random, now = np.random.default_rng(0), 1.75e9
 with open(path, "wb") as file:
-    file.write(frame(event_pb2.Event(wall_time=now, file_version="brain.Event:2").SerializeToString()))
+    version = event_pb2.Event(wall_time=now, file_version="brain.Event:2")
+    file.write(frame(version.SerializeToString()))
     for step in range(steps):
         numbers = random.lognormal(-2, 2, tags).tolist()
         for event, tensor, number in zip(events, tensors, numbers):

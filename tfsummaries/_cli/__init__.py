@@ -35,7 +35,7 @@ class _Parser(argparse.ArgumentParser):
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
     try:
-        status = _dispatch(list(sys.argv[1:] if argv is None else argv))
+        status = _dispatch(tuple(sys.argv[1:] if argv is None else argv))  # `list` is a command
         sys.stdout.flush()
     except SystemExit as stop:
         return stop.code if isinstance(stop.code, int) else int(stop.code is not None)
@@ -48,7 +48,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     return status
 
 
-def _dispatch(argv: list[str]) -> int:
+def _prepare_process(command: str) -> None:
+    """Save the reading commands two costs that would be a third of their time."""
+    if command == "probe" or "numpy" in sys.modules:
+        return
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin at start-up
+    # glibc hands freed arrays back to the system, and pays page faults for the next ones, until
+    # it has once seen a larger block freed. This one is never touched.
+    bytes(30 << 20)
+
+
+def _dispatch(argv: tuple[str, ...]) -> int:
     parser = _Parser(
         prog="tfsummaries", description="See inside TensorFlow training.", allow_abbrev=False
     )
@@ -56,7 +66,8 @@ def _dispatch(argv: list[str]) -> int:
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, summary in _COMMANDS.items():
         command = commands.add_parser(name, help=summary, allow_abbrev=False)
-        if argv[:1] == [name]:
+        if argv[:1] == (name,):
+            _prepare_process(name)
             module = importlib.import_module(f"{__name__}.{name}")
             command.description = module.__doc__
             module.add_arguments(command)

@@ -1,9 +1,9 @@
 """CSV and TSV, a batch of rows at a time."""
 
-import dataclasses
 import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,8 +18,7 @@ _LONG_TEXT = 200  # bytes; longer texts would widen every row, so they are put i
 _PLACEHOLDER = b"\xfe"  # like the blank, in no UTF-8 text
 
 
-@dataclasses.dataclass(frozen=True)
-class Dialect:
+class Dialect(NamedTuple):
     separator: str = ","
     guard: bool = True  # an apostrophe before text that a spreadsheet would run as a formula
     terminal: bool = False

@@ -8,11 +8,12 @@ import numpy as np
 
 from tfsummaries._read import checksums, storage, wire
 from tfsummaries._read.checksums import Ints
-from tfsummaries._read.decode import SPAN, Decoder, Spans
+from tfsummaries._read.decode import SPAN, Spans
 from tfsummaries._read.errors import DAMAGE, FORMAT, Notice
 from tfsummaries._read.files import FileIndex
 from tfsummaries._read.histograms import Histogram, decode_histogram
 from tfsummaries._read.points import Flat, Series, Steps, by_number, latest, within
+from tfsummaries._read.registry import Registry
 from tfsummaries._read.values import HISTOGRAM, TABLE, Array, Value
 from tfsummaries._schema import Layout
 
@@ -24,15 +25,15 @@ class Catalog:
     """
 
     def __init__(
-        self, files: Sequence[FileIndex], decoder: Decoder, failures: dict[object, Notice]
+        self, files: Sequence[FileIndex], registry: Registry, failures: dict[object, Notice]
     ) -> None:
         self._files = list(files)
         self._points = [part for file in files for part in file.points]
-        self._tag_count = len(decoder.tags)
-        self._layouts = dict(decoder.layouts)
+        self._tag_count = len(registry.tags)
+        self._layouts = dict(registry.layouts)
         self._failures = failures
-        self.groups = list(decoder.groups)
-        self.scalar_tags = {decoder.tags[n]: n for file in files for n in file.tags}
+        self.groups = list(registry.groups)
+        self.scalar_tags = {registry.tags[n]: n for file in files for n in file.tags}
         parts = [(n, part) for n, file in enumerate(files) for part in file.spans]
         self.spans: Spans = np.concatenate([np.empty(0, SPAN), *(part for _, part in parts)])
         self.spans["file"] = np.repeat([n for n, _ in parts], [len(part) for _, part in parts])
@@ -100,13 +101,25 @@ class Catalog:
     def tables(self, numbers: Ints) -> Iterator[tuple[int, Array]]:
         """Each span's number and its `[rows, columns]`."""
         groups = self.spans["group"]
+        wrappings: dict[int, tuple[bytes, bytes]] = {}  # what stood around a group's last numbers
         for number, data in self.fetch(numbers):
-            layout, table = self.layouts[groups[number]], None
+            layout = self.layouts[group := groups.item(number)]
+            shape = len(layout.rows), len(layout.columns)
+            size, (before, after) = 8 * shape[0] * shape[1], wrappings.get(group, (b"", b""))
+            fits = before and len(data) == len(before) + size + len(after)
+            if fits and data.startswith(before) and data.endswith(after):
+                yield number, np.ndarray(shape, "<f8", data, len(before))
+                continue
+            table = None
             with contextlib.suppress(wire.MalformedError):
                 value = Value.at(data, *wire.field(data, 0, len(data))[1:])
-                table = value.table(len(layout.rows), len(layout.columns))
-            if table is None:
-                self._fail(number, groups[number], FORMAT, "a table does not fit its layout")
+                if (start := value.float64_start(size)) is not None:
+                    wrappings[group] = data[:start], data[start + size :]
+                    table = np.ndarray(shape, "<f8", data, start)
+                else:
+                    table = value.array()
+            if table is None or table.shape != shape:
+                self._fail(number, group, FORMAT, "a table does not fit its layout")
             else:
                 yield number, table
 
@@ -118,8 +131,10 @@ class Catalog:
             file = self._files[self.spans["file"][part[0]]]
             try:
                 with storage.reading(file.source) as read:
-                    for number in part.tolist():
-                        offset, size, crc = self.spans[number].item()[-3:]
+                    places = (
+                        self.spans[field][part].tolist() for field in ("offset", "size", "crc")
+                    )
+                    for number, offset, size, crc in zip(part.tolist(), *places, strict=True):
                         data = read(offset, size)
                         if len(data) == size and checksums.crc32c(data) == crc:
                             yield number, data

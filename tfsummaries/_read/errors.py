@@ -39,6 +39,7 @@ class Notices:
         self._path = path
         self._kept: list[Notice] = []
         self._more = self._more_bytes = 0
+        self._damage: tuple[int, int, int] | None = None  # the last: start, end, its place
 
     def add(self, kind: str, message: str, offset: int, lost_bytes: int) -> None:
         if len(self._kept) < _MAX_NOTICES:
@@ -46,6 +47,16 @@ class Notices:
         else:
             self._more += 1
             self._more_bytes += lost_bytes
+
+    def add_damage(self, start: int, end: int) -> None:
+        """Ranges that touch are told as one."""
+        if self._damage is not None and self._damage[1] == start and not self._more:
+            start = self._damage[0]
+            del self._kept[self._damage[2]]
+        self._damage = start, end, len(self._kept)
+        self.add(
+            DAMAGE, f"damaged at offset {start}: {end - start:,} bytes lost", start, end - start
+        )
 
     def __len__(self) -> int:
         return len(self._kept) + bool(self._more)

@@ -130,14 +130,13 @@ class RecordReader:
             self.notices.add(SKIPPED, message, start, end - start)
             self.offset = end
             return
-        found = self._next_record(read, size, start + 1)
+        found = self._next_record(read, end or size, start + 1)
         if end is not None and (found is None or not _leads_to(read, found, end)):
-            found = max(found or end, end)  # a damaged payload may itself hold records, as data
+            found = end  # a damaged payload may itself hold records, as data
         if found is None:
             self.tail = _tail(self.path, start, size, length)
             return
-        message = f"damaged at offset {start}: {found - start:,} bytes lost"
-        self.notices.add(DAMAGE, message, start, found - start)
+        self.notices.add_damage(start, found)
         self.offset = found
 
     def _next_record(self, read: Read, size: int, start: int) -> int | None:

@@ -12,9 +12,10 @@ from tfsummaries._read.conventions import Convention
 from tfsummaries._read.decode import Decoder
 from tfsummaries._read.discovery import Lister, Logdirs, OnError, discover
 from tfsummaries._read.errors import Notice
-from tfsummaries._read.files import Advance, FileIndex, Lineup
+from tfsummaries._read.files import Advance, FileIndex
 from tfsummaries._read.histograms import Histogram
 from tfsummaries._read.history import Array, History
+from tfsummaries._read.lineup import Lineup
 from tfsummaries._read.points import Series, Steps
 from tfsummaries._read.tensors import Tensors
 from tfsummaries._schema import STATS, Row
@@ -87,7 +88,9 @@ class Run:
             if not changed and list(before) == list(self._files):
                 return False
             self._failures = {}
-            self._catalog = Catalog(list(self._files.values()), self._decoder, self._failures)
+            self._catalog = Catalog(
+                list(self._files.values()), self._decoder.registry, self._failures
+            )
             self._tensors = None
             self.version += 1
             return True

@@ -10,7 +10,8 @@ from tfsummaries._read.catalog import Catalog
 from tfsummaries._read.checksums import Ints
 from tfsummaries._read.decode import Decoder
 from tfsummaries._read.errors import InputError, Notice
-from tfsummaries._read.files import Advance, FileIndex, Lineup
+from tfsummaries._read.files import Advance, FileIndex
+from tfsummaries._read.lineup import Lineup
 from tfsummaries._read.points import Flat, Points, latest_of_each
 from tfsummaries._read.run import Run
 from tfsummaries._read.tensors import Tensors
@@ -87,7 +88,9 @@ class Stream:
         self.tallies = {
             self.tags[n]: Tally(int(counts[n]), int(firsts[n]), int(lasts[n])) for n in order
         }
-        self._tensors = Tensors(Catalog(self._indexes, decoder, self._failures), self._conventions)
+        self._tensors = Tensors(
+            Catalog(self._indexes, decoder.registry, self._failures), self._conventions
+        )
 
     def scalars(self, advance: Advance | None, *, latest: bool = False) -> Iterator[Flat]:
         """All points in the order written; or, after `survey`, those that no restart replaced."""
@@ -113,7 +116,7 @@ class Stream:
     def _batches(
         self, decoder: Decoder, advance: Advance | None
     ) -> Iterator[tuple[FileIndex, Flat]]:
-        self.tags = decoder.tags
+        self.tags = decoder.registry.tags
         self._indexes = [FileIndex(file.source) for file in self._lineup.files]
         for file, index in zip(self._lineup.files, self._indexes, strict=True):
             parts, size = [], 0

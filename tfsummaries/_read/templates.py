@@ -1,4 +1,4 @@
-"""Decoding many scalars in one NumPy step.
+"""Decoding many small records in one NumPy step.
 
 A writer repeats itself: all but a few bytes of a record are those of an earlier one. So one
 example is parsed, and whatever equals it outside its numbers is read by position.
@@ -20,30 +20,6 @@ from tfsummaries._read.wire import Extent
 _MIN_RECORDS = 12  # fewer are quicker one by one
 _MAX_EXAMPLES = 6  # for each length, in each chunk
 _SLOT_BITS = 14
-
-
-class Strip:
-    """Scalars that follow one another in an event, as a monitor's or a merged summary's do."""
-
-    def __init__(self, data: bytes, extent: Extent, numbers: list[Extent], tags: bytes) -> None:
-        start, end = extent
-        self.size = end - start
-        self.tags = tags
-        width = numbers[0][1] - numbers[0][0]
-        self._dtype = f"<f{width}"
-        self._places = np.array([first for first, _ in numbers]) - start
-        self._mask = np.full(self.size, 0xFF, np.uint8)
-        self._mask[self._places[:, None] + np.arange(width)] = 0
-        self._fixed = (np.frombuffer(data, np.uint8, self.size, start) & self._mask).tobytes()
-
-    def read(self, data: bytes, start: int, end: int) -> NDArray[Any] | None:
-        """The numbers, if the same strip begins at `start`."""
-        if start + self.size > end:
-            return None
-        octets = np.frombuffer(data, np.uint8, self.size, start)
-        if (octets & self._mask).tobytes() != self._fixed:
-            return None
-        return at_every_byte(octets, self._dtype)[self._places]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -117,7 +93,7 @@ def _parse(data: bytes, start: int) -> _Example | None:
         number = value.number_extent()
     except wire.MalformedError:
         return None
-    if number is None or values.TAG not in value.fields:
+    if number is None or not value.tag or values.TAG not in value.fields:
         return None
     wall_time, step = event.get(values.WALL_TIME), event.get(values.STEP, (0, 0))
     return _Example(value, wall_time, step, value.fields[values.TAG], number)
@@ -149,7 +125,8 @@ def _read(records: Ints, rows: NDArray[Any], example: _Example) -> Alike:
     wall_times = column(example.wall_time[0], "<f8") if example.wall_time else np.zeros(len(rows))
     numbers = column(example.number[0], f"<f{example.number[1] - example.number[0]}")
     firsts, tags = _distinct(rows, example.tag)
-    names = [values.text(rows[first].tobytes()[slice(*example.tag)]) for first in firsts]
+    texts = column(example.tag[0], f"V{example.tag[1] - example.tag[0]}")[firsts].tolist()
+    names = list(map(values.text, texts))
     columns = tags, steps.view(np.int64), wall_times, values.widen(numbers)
     return Alike(records, example.value, names, *columns)
 

@@ -20,7 +20,7 @@ WALL_TIME, STEP, SUMMARY = key(1, FIXED64), key(2, VARINT), key(5, BYTES)  # of 
 VALUE = key(1, BYTES)  # of a Summary
 TAG, SIMPLE, HISTO, TENSOR = key(1, BYTES), key(2, FIXED32), key(5, BYTES), key(8, BYTES)
 _NODE_NAME, _METADATA = key(7, BYTES), key(9, BYTES)
-_LEGACY_SORTS = {SIMPLE: SCALAR, HISTO: HISTOGRAM, key(4, BYTES): "images", key(6, BYTES): "audio"}
+LEGACY_SORTS = {SIMPLE: SCALAR, HISTO: HISTOGRAM, key(4, BYTES): "images", key(6, BYTES): "audio"}
 _DTYPE, _CONTENT, _STRING = key(1, VARINT), key(4, BYTES), key(8, BYTES)  # of a TensorProto
 
 _FLOAT32, _FLOAT64, _BFLOAT16, _FLOAT16 = 1, 2, 14, 19
@@ -65,7 +65,7 @@ class Value:
 
     def sort(self, plugin: str) -> str:
         """What it is, given the plugin that its tag belongs to."""
-        for field, sort in _LEGACY_SORTS.items():
+        for field, sort in LEGACY_SORTS.items():
             if field in self.fields:
                 return sort
         if TENSOR in self.fields:
@@ -99,15 +99,12 @@ class Value:
         flat = _elements(tensor, math.prod(shape))
         return None if flat is None or not flat.size else flat.reshape(shape)
 
-    def table(self, rows: int, columns: int) -> Array | None:
-        """A packed table of this size, without a copy where it can be."""
+    def float64_start(self, size: int) -> int | None:
+        """Where the tensor stands as `size` bytes of plain float64, if it does."""
         tensor = wire.extents(self.data, *self.fields.get(TENSOR, (0, 0)))
         start, end = tensor.get(_CONTENT, (0, 0))
         dtype = self.data[slice(*tensor.get(_DTYPE, (0, 0)))]
-        if dtype == bytes([_FLOAT64]) and end - start == 8 * rows * columns:
-            return np.frombuffer(self.data, "<f8", rows * columns, start).reshape(rows, columns)
-        array = self.array()
-        return array if array is not None and array.shape == (rows, columns) else None
+        return start if dtype == bytes([_FLOAT64]) and end - start == size else None
 
     def string(self) -> bytes:
         tensor = wire.extents(self.data, *self.fields[TENSOR])

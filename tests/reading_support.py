@@ -1,0 +1,53 @@
+"""Helpers of the reader's and the exporter's tests."""
+
+import csv
+import io
+import warnings
+
+from synthetic import START_TIME, event
+from tensorboard.compat.proto.summary_pb2 import Summary
+
+import tfsummaries as tfs
+from tfsummaries._cli import main
+
+NAME = "events.out.tfevents.1700000000.host"
+
+
+def simple(tag, number):
+    return Summary.Value(tag=tag, simple_value=number)
+
+
+def point(tag, step, number, wall_time=START_TIME):
+    """The record of one scalar."""
+    return event(step, [simple(tag, number)], wall_time)
+
+
+def write(folder, records, name=NAME):
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / name).write_bytes(b"".join(records))
+    return folder / name
+
+
+def table(logdir, name="scalars", columns=("tag", "step", "value"), **filters):
+    """Some columns of `tfs.read`, as rows, whatever it warns of."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", category=UserWarning)
+        found = tfs.read(logdir).table(name, **filters)
+    return list(zip(*(found[column].tolist() for column in columns), strict=True))
+
+
+def command(capsys, *arguments):
+    """The exit status, standard output and standard error of a command."""
+    status = main([str(argument) for argument in arguments])
+    return status, *capsys.readouterr()
+
+
+def parse_csv(text, delimiter=","):
+    return list(csv.DictReader(io.StringIO(text, newline=""), delimiter=delimiter))
+
+
+def exported(capsys, logdir, *flags):
+    """The rows of an export that must succeed."""
+    status, out, err = command(capsys, "export", logdir, "-o", "-", *flags)
+    assert status == 0, err
+    return parse_csv(out)
