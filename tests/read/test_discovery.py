@@ -59,6 +59,7 @@ LITTER = {
     "gzip": lambda path, target: target.write_bytes(gzip.compress(path.read_bytes(), 0)),
     "tar": archive,
     "lfs pointer": lambda path, target: target.write_text("version https://git-lfs\nsize 1\n"),
+    "long text": lambda path, target: target.write_text("run,tag,step\n" * 500),
     "macos": lambda path, target: target.write_bytes(b"\x00\x05\x16\x07" + bytes(200)),
 }
 
@@ -73,9 +74,18 @@ def test_litter_is_named_and_neither_stops_nor_doubles(tmp_path, make):
     ]
 
 
-def test_a_backup_is_known_by_its_name_when_the_bytes_differ(tmp_path):
+@pytest.mark.parametrize("damaged", [0, 5])
+@pytest.mark.parametrize("mark", [".bak", "~", " copy 2", " (1)"])
+def test_a_backup_is_known_by_its_name_when_the_bytes_differ(tmp_path, damaged, mark):
     write(tmp_path, POINTS)
-    write(tmp_path, [*POINTS[:5], bytes(len(POINTS[5])), *POINTS[6:]], NAME + ".bak")
+    records = [bytes(len(record)) if n == damaged else record for n, record in enumerate(POINTS)]
+    write(tmp_path, records, NAME + mark)
+    assert table(tmp_path) == ROWS
+
+
+@pytest.mark.parametrize("filler", [b"x", b"\xff", b"\0"])
+def test_damage_at_the_start_does_not_make_it_a_file_of_another_kind(tmp_path, filler):
+    write(tmp_path, [filler * 4096, *POINTS])
     assert table(tmp_path) == ROWS
 
 

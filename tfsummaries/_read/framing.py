@@ -6,6 +6,7 @@ in time linear in the file. A file that is still being written is read on from w
 
 import bisect
 import dataclasses
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -134,7 +135,7 @@ class RecordReader:
         if end is not None and (found is None or not _leads_to(read, found, end)):
             found = end  # a damaged payload may itself hold records, as data
         if found is None:
-            self.tail = _tail(self.path, start, size, length)
+            self.tail = _tail(self.path, start, size, length, read(start, 512))
             return
         self.notices.add_damage(start, found)
         self.offset = found
@@ -174,7 +175,7 @@ def _leads_to(read: Read, position: int, end: int) -> bool:
     return position == end
 
 
-def _tail(path: str, start: int, size: int, length: int | None) -> Notice:
+def _tail(path: str, start: int, size: int, length: int | None, head: bytes) -> Notice:
     lost = size - start
     if lost < HEADER or (length is not None and lost < length + OVERHEAD <= MAX_RECORD_BYTES):
         message = (
@@ -182,5 +183,11 @@ def _tail(path: str, start: int, size: int, length: int | None) -> Notice:
             "(the writer was stopped, or is still at work)"
         )
         return Notice(CUT, path, message, start, lost)
+    if not start and is_text(head):
+        return Notice(SKIPPED, path, "skipped: not an event file", start, lost)
     message = f"damaged from offset {start} to the end: {lost:,} bytes lost"
-    return Notice(DAMAGE, path, message, start, lost)
+    return Notice(DAMAGE, path, message + ("" if start else " (or not an event file)"), start, lost)
+
+
+def is_text(data: bytes) -> bool:
+    return re.search(rb"[\x00-\x08\x0e-\x1f\xf8-\xff]", data) is None

@@ -9,7 +9,7 @@ import struct
 from tfsummaries._read import checksums, storage, values
 from tfsummaries._read.discovery import natural_key
 from tfsummaries._read.errors import SKIPPED, Notice
-from tfsummaries._read.framing import CHUNK_BYTES
+from tfsummaries._read.framing import CHUNK_BYTES, is_text
 
 _HEAD_BYTES = 512
 # Archives can hold event files verbatim, and the search after damage would find their records.
@@ -17,7 +17,6 @@ _OTHER_FORMATS = re.compile(
     rb"\x1f\x8b\x08|PK\x03\x04|BZh[1-9]|\xfd7zXZ|\x28\xb5\x2f\xfd|\x00\x05\x16\x07|.{257}ustar",
     re.S,
 )
-_TEXT = re.compile(rb"[^\x00-\x08\x0e-\x1f]+")
 _BACKUP_MARK = re.compile(
     r"(?i)^copy of |[ ._-]+(bak|backup|copy|old|orig|\(\d+\))( \d+)?(?=(\.\w+)?$)|~$"
 )
@@ -55,14 +54,16 @@ class Lineup:
             except OSError as error:
                 self._skip(source.path, storage.cause(error))
         kept: dict[bytes, list[Snapshot]] = {}
+        twins: dict[tuple[str, int], Snapshot] = {}  # one of which may be damaged at its start
         compared, self._compared = self._compared, {}
         for file in sorted(self._seen.values(), key=_originals_first):
-            if _is_another_format(file.head):
+            if _is_another_format(file):
                 self._skip(file.source.path, "not an event file")
                 continue
             rivals = kept.setdefault(file.head[: checksums.HEADER + 9], [])  # up to the first time
             original = next((r for r in rivals if self._is_copy(file, r, compared)), None)
-            if original is None:
+            original = original or twins.setdefault((file.plain_name, file.status.size), file)
+            if original is file:
                 rivals.append(file)
             elif not _holds_one_record(file):
                 self._skip(file.source.path, f"a copy of {os.path.basename(original.source.path)}")
@@ -95,10 +96,12 @@ def _look(source: storage.Source, before: Snapshot | None) -> Snapshot:
         return Snapshot(source, status, read(0, min(_HEAD_BYTES, status.size)))
 
 
-def _is_another_format(head: bytes) -> bool:
-    if len(head) < 2 or checksums.length_at(head, 0) is not None:
+def _is_another_format(file: Snapshot) -> bool:
+    """Text at the start of a longer file may be damage, so such a file is searched for records."""
+    if len(file.head) < 2 or checksums.length_at(file.head, 0) is not None:
         return False
-    return bool(_OTHER_FORMATS.match(head) or _TEXT.fullmatch(head))
+    whole = len(file.head) == file.status.size
+    return bool(_OTHER_FORMATS.match(file.head)) or (whole and is_text(file.head))
 
 
 def _holds_one_record(file: Snapshot) -> bool:
