@@ -13,11 +13,14 @@ from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from tensorboard_plugin.blocks.cache import Cache
+from tensorboard_plugin.blocks.query import Query
+from tensorboard_plugin.blocks.selection import Selection
 from tensorboard_plugin.blocks.table import Table
-from tfsummaries._read import Convention, InputError, Run, find_runs, unknown
-from tfsummaries._schema import STATS
+from tfsummaries._diagnose.record import best_tag
+from tfsummaries._read import Convention, InputError, Run, Series, find_runs, unknown
+from tfsummaries._schema import LOSS, STATS
 
-CACHE_BYTES = 320 * 2**20  # Values that were read from tables.
+CACHE_BYTES = 384 * 2**20  # Values that were read from tables.
 INDEX_BYTES = 128 * 2**20  # The indexes of open runs. The one in use stays, whatever its size.
 _RUN_BYTES = 2**20  # What an open run costs beside its index.
 _SMALL_RUN_BYTES = 8 * 2**20
@@ -78,8 +81,25 @@ class OpenRun:
         self.version = uuid.uuid4().hex  # Unlike a counter, it survives a restart of the server.
         self.nbytes = live.nbytes + _RUN_BYTES
         self._cache = cache
+        self._selection = Selection(self.run)
         self._tables: dict[tuple[str, str], Table] = {}
         self._lock = threading.Lock()
+
+    @functools.cached_property
+    def loss(self) -> tuple[str, Series]:
+        """The tag that the diagnosis takes for the loss, or "", and its points."""
+        tag = best_tag(self.run.scalar_tags(), LOSS)
+        return tag, self.run.scalars(tag)
+
+    def selection(self, query: Query) -> Selection:
+        """The last one is kept: a view's many requests share their search and grouping."""
+        search, group, pattern = (query.text(name, "") for name in ("search", "group", "pattern"))
+        if group not in ("", "layer") and (query.integer("group") or 0) < 1:
+            raise InputError(f"group={group!r}: a path depth is 1 or more")
+        found = self._selection
+        if (found.search, found.group, found.pattern) != (search, group, pattern):
+            found = self._selection = Selection(self.run, search, group, pattern)
+        return found
 
     def table(self, kind: str, table: str = STATS) -> Table:
         with self._lock:

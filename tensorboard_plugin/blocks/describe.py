@@ -8,9 +8,7 @@ import numpy as np
 
 from tensorboard_plugin.blocks.catalog import OpenRun
 from tensorboard_plugin.blocks.query import Query
-from tensorboard_plugin.blocks.selection import Selection
 from tfsummaries import _schema
-from tfsummaries._diagnose.record import best_tag
 from tfsummaries._read import CUT, Run
 from tfsummaries._schema import PATHS, STATS, TRACES, Row
 
@@ -21,12 +19,12 @@ _KIND_ORDER = ("weight", "activation", "activation_gradient", "gradient", "updat
 
 def describe_run(source: OpenRun) -> dict[str, Any]:
     run = source.run
-    loss = best_tag(run.scalar_tags(), _schema.LOSS)
+    loss_tag, loss = source.loss
     steps = [
         run.steps(kind, table) for table in (STATS, PATHS, TRACES) for kind in run.kinds(table)
     ]
     if steps:
-        steps.append(run.scalars(loss).steps)
+        steps.append(loss.steps)
     kinds = {
         kind: {
             "statistics": list(run.statistics(kind)),
@@ -39,7 +37,7 @@ def describe_run(source: OpenRun) -> dict[str, Any]:
         "version": source.version,
         "kinds": kinds,
         "pathKinds": list(run.kinds(PATHS)),
-        "loss": loss,
+        "loss": loss_tag,
         "notices": _notices(run),
         "steps": functools.reduce(np.union1d, steps, np.zeros(0, np.int64)),
     }
@@ -56,7 +54,7 @@ def _notices(run: Run) -> list[str]:
 
 def describe_tensor(source: OpenRun, query: Query) -> dict[str, Any]:
     """The named tensor, or else the first of the block or of the run, and those of its layer."""
-    selection = Selection.from_query(source.run, query)
+    selection = source.selection(query)
     rows = [(kind, row) for kind in ordered_kinds(source.run) for row in selection.rows(kind)]
     depth = {layer: number for number, layer in enumerate(source.run.layer_order())}
     rows.sort(key=lambda pair: depth.get(pair[1].owner(pair[0]), len(depth)))

@@ -29,7 +29,7 @@ def csv_of_view(catalog: Catalog, query: Query) -> tuple[str, Iterator[bytes]]:
     names = query.texts("run") or [query.text("run")]
     kinds = query.texts("kind") or [query.text("kind")]
     span, step, name = StepRange(*query.step_range()), query.step("step"), query.text("name", "")
-    selections = [Selection.from_query(catalog.open(run).run, query) for run in names]
+    selections = [catalog.open(run).selection(query) for run in names]
     known = [*_schema.KINDS, *(kind for one in selections for kind in one.run.kinds())]
     parts = []
     for kind in kinds:

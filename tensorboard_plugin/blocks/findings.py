@@ -1,7 +1,8 @@
-"""The diagnosis of a run, within the server's memory."""
+"""The diagnosis of a run, within the server's memory, and without reading a step twice."""
 
-import itertools
+import dataclasses
 import threading
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,11 @@ import numpy as np
 from tensorboard_plugin.blocks.cache import Cache
 from tensorboard_plugin.blocks.catalog import OpenRun
 from tensorboard_plugin.blocks.thinning import Array, Steps, nearest
-from tfsummaries import _schema
 from tfsummaries._diagnose import Finding, diagnose_run
-from tfsummaries._diagnose.record import best_tag
+from tfsummaries._read import History
+from tfsummaries._schema import STATS
 
-MOST_CELLS = 1_500_000  # Steps times tensors. The rules hold several numbers for each.
+MOST_CELLS = 1_000_000  # Steps times tensors. The rules hold several numbers for each.
 _FIRST_STEPS = 16
 # The statistic that shows a rule's fault best, where that is not the norm.
 _STATISTICS = {
@@ -30,23 +31,68 @@ def findings(source: OpenRun, cache: Cache) -> dict[str, Any]:
     key = ("findings", source.version)
     with _one_at_a_time:
         if (found := cache.get(key)) is None:
-            found = _diagnose(source)
+            found = _diagnose(source, cache)
             cache.put(key, found, len(str(found)))
     return found
 
 
-def _diagnose(source: OpenRun) -> dict[str, Any]:
+def _diagnose(source: OpenRun, cache: Cache) -> dict[str, Any]:
     tables = [source.table(kind) for kind in source.run.kinds()]
     steps, note = None, ""
-    if sum(len(table.rows) * len(table.steps) for table in tables) > MOST_CELLS:
-        steps = telling_steps(source, MOST_CELLS // sum(len(table.rows) for table in tables))
+    if (cells := sum(len(table.rows) * len(table.steps) for table in tables)) > MOST_CELLS:
+        steps = telling_steps(source, cells / MOST_CELLS)
         note = (
             f"From {len(steps):,} steps of this long run, among them its peaks and its first "
             "non-finite value. “tfsummaries doctor” reads them all."
         )
-    diagnosis = diagnose_run(source.run, steps=steps)
+    run: Any = _Excerpt(source, steps, cache)
+    diagnosis = diagnose_run(run)
     found = [_for_page(finding) for finding in diagnosis.findings]
     return {"findings": found, "skipped": dict(diagnosis.skipped), "note": note}
+
+
+class _Excerpt:
+    """A run whose histories have only some steps, and are kept from one diagnosis to the next."""
+
+    def __init__(self, source: OpenRun, steps: Steps | None, cache: Cache) -> None:
+        self._source, self._steps, self._cache = source, steps, cache
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._source.run, name)
+
+    def history(
+        self, kind: str, table: str = STATS, statistics: Collection[str] | None = None
+    ) -> History:
+        found = self._source.table(kind, table)
+        stamps = found.stamps
+        if self._steps is not None:
+            stamps = stamps[np.isin(found.steps, self._steps)]
+        key = ("excerpt", found.key, None if statistics is None else tuple(statistics))
+        known, old = self._cache.get(key) or ({}, None)
+        places = np.array([known.get(stamp, -1) for stamp in map(tuple, stamps.tolist())], int)
+        history = self._source.run.history(kind, table, statistics, stamps[places < 0, 0])
+        if (places >= 0).any():
+            history = _merged(old, places, history)
+        known = {stamp: place for place, stamp in enumerate(map(tuple, stamps.tolist()))}
+        nbytes = history.present.size * (8 * len(history.columns) + 2) + 200 * len(known)
+        self._cache.put(key, (known, history), nbytes)
+        return history
+
+
+def _merged(old: History, places: Steps, new: History) -> History:
+    """The steps of `old` at these places, and those of `new` where a place is -1."""
+
+    def join(before: Any, after: Any) -> Any:
+        if isinstance(after, Mapping):
+            return {name: join(before[name], values) for name, values in after.items()}
+        if after is None:
+            return None
+        joined = before[places]
+        joined[places < 0] = after
+        return joined
+
+    over_steps = ("steps", "wall_times", "columns", "present", "flagged")
+    return dataclasses.replace(new, **{f: join(vars(old)[f], vars(new)[f]) for f in over_steps})
 
 
 def _for_page(finding: Finding) -> dict[str, Any]:
@@ -57,30 +103,30 @@ def _for_page(finding: Finding) -> dict[str, Any]:
     }
 
 
-def telling_steps(source: OpenRun, count: int) -> Steps:
-    """About `count` steps: the first few, some evenly spaced, those around the first non-finite
-    value of each kind, and the peaks of the loss and of the gradient norm."""
-    run, chosen = source.run, []
-    loss = run.scalars(best_tag(run.scalar_tags(), _schema.LOSS))
-    for kind in run.kinds():
+def telling_steps(source: OpenRun, excess: float) -> Steps:
+    """One step in `excess` or fewer: the first few, the last, an even grid, those around each
+    kind's first non-finite value, and the peaks of the loss and of the gradient norm.
+
+    The grid's spacing is a power of two, so that a growing run keeps most of its choice.
+    """
+    stride = 2 ** int(np.ceil(np.log2(1.25 * excess)))
+    loss, chosen = source.loss[1], []
+    for kind in source.run.kinds():
         table = source.table(kind)
-        steps = table.steps
+        steps, every = table.steps, np.arange(len(table.steps))
         statistic = "l2_norm" if "l2_norm" in table.statistics else table.statistics[0]
-        read = table.reader((tuple(range(len(table.rows))),), statistic)
-        (totals,), (broken,) = read(np.arange(len(steps)))
-        picks = [
-            np.arange(_FIRST_STEPS),
-            np.linspace(0, len(steps) - 1, max(2, count * 3 // 4)).astype(int),
-            *(first + np.arange(-2, 3) for first in np.flatnonzero(broken)[:1]),
-        ]
+        (totals,), (broken,) = table.reader((tuple(range(len(table.rows))),), statistic)(every)
+        picks = [every[:_FIRST_STEPS], every[::stride], every[-1:]]
+        picks += [every[max(0, first - 2) : first + 3] for first in np.flatnonzero(broken)[:1]]
         if kind == "gradient":
-            picks.append(_peaks(totals, count // 10))
-            picks.append(nearest(steps, loss.steps[_peaks(loss.values, count // 10)]))
-        chosen.append(steps[np.clip(np.concatenate(picks), 0, len(steps) - 1)])
+            stretch = 8 * stride * -(-len(loss.steps) // len(steps))
+            picks.append(_peaks(totals, 8 * stride))
+            picks.append(nearest(steps, loss.steps[_peaks(loss.values, max(1, stretch))]))
+        chosen.append(steps[np.concatenate(picks)])
     return np.unique(np.concatenate(chosen))
 
 
-def _peaks(values: Array, stretches: int) -> Steps:
-    """Where each stretch has its greatest value. NaN counts as the greatest."""
-    cuts = np.unique(np.linspace(0, len(values), max(1, stretches) + 1).astype(int))
-    return np.array([a + np.argmax(values[a:b]) for a, b in itertools.pairwise(cuts)], np.int64)
+def _peaks(values: Array, length: int) -> Steps:
+    """Where each stretch of this length has its greatest value. NaN counts as the greatest."""
+    starts = range(0, len(values), length)
+    return np.array([at + np.argmax(values[at : at + length]) for at in starts], np.int64)

@@ -20,7 +20,7 @@ from tensorboard_plugin.blocks.findings import findings
 from tensorboard_plugin.blocks.histograms import histograms
 from tensorboard_plugin.blocks.provider import ForeignTags, Sampled
 from tensorboard_plugin.blocks.query import Query
-from tensorboard_plugin.blocks.series import series
+from tensorboard_plugin.blocks.series import read_ahead, series
 from tensorboard_plugin.blocks.snapshot import snapshot
 from tfsummaries import _schema
 from tfsummaries._read import Convention, InputError
@@ -62,6 +62,7 @@ class BlocksPlugin(base_plugin.TBPlugin):
             "/runs": lambda query: catalog.discover(),
             "/run": lambda query: describe_run(catalog.open(query.text("run"), refresh=True)),
             "/series": lambda query: series(run(query), query, self._against(query)),
+            "/ahead": lambda query: read_ahead(run(query), query),
             "/step": lambda query: snapshot(run(query), query),
             "/tensor": lambda query: describe_tensor(run(query), query),
             "/histograms": lambda query: histograms(run(query), query),

@@ -5,10 +5,9 @@ import functools
 from collections.abc import Collection, Sequence
 
 from tensorboard_plugin.blocks import patterns
-from tensorboard_plugin.blocks.query import Query
 from tfsummaries import _schema
 from tfsummaries._blocks import BlockRule, block_rule
-from tfsummaries._read import InputError, Run
+from tfsummaries._read import Run
 from tfsummaries._schema import Row
 
 BLOCK, TENSOR, OTHER = "block", "tensor", "other"
@@ -37,13 +36,7 @@ class Selection:
     search: str = ""
     group: str = ""  # "", "layer" or a path depth
     pattern: str = ""
-
-    @classmethod
-    def from_query(cls, run: Run, query: Query) -> "Selection":
-        group = query.text("group", "")
-        if group not in ("", "layer") and (query.integer("group") or 0) < 1:
-            raise InputError(f"group={group!r}: a path depth is 1 or more")
-        return cls(run, query.text("search", ""), group, query.text("pattern", ""))
+    _rows: dict[tuple[str, str], Sequence[Row]] = dataclasses.field(default_factory=dict)
 
     @functools.cached_property
     def rule(self) -> BlockRule | None:
@@ -71,7 +64,9 @@ class Selection:
 
     def rows(self, kind: str, table: str = _schema.STATS) -> Sequence[Row]:
         """All rows, regrouped."""
-        return self.run.rows(kind, table, blocks=self.rule)
+        if (kind, table) not in self._rows:
+            self._rows[kind, table] = self.run.rows(kind, table, blocks=self.rule)
+        return self._rows[kind, table]
 
     def finds(self, name: str) -> bool:
         return not self.search or name in self._found

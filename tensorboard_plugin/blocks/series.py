@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tensorboard_plugin.blocks import thinning
-from tensorboard_plugin.blocks.catalog import OpenRun
+from tensorboard_plugin.blocks.catalog import CACHE_BYTES, OpenRun
 from tensorboard_plugin.blocks.query import Query
 from tensorboard_plugin.blocks.selection import (
     BLOCK,
@@ -20,7 +20,6 @@ from tensorboard_plugin.blocks.selection import (
 from tensorboard_plugin.blocks.table import Table
 from tensorboard_plugin.blocks.thinning import Cells, Indexes, Steps
 from tfsummaries import _schema
-from tfsummaries._diagnose.record import best_tag
 from tfsummaries._schema import PATHS, STATS, TRACES
 
 MOST_ROWS = 4000
@@ -55,9 +54,24 @@ def series(source: OpenRun, query: Query, against: OpenRun | None = None) -> dic
     }
 
 
+def read_ahead(source: OpenRun, query: Query) -> dict[str, Any]:
+    """Fetch what the next click may need, if it fits beside what is in view: this statistic of
+    the other kinds, and the other statistics of this kind."""
+    kinds = source.run.kinds()
+    current, statistic = query.choice("kind", kinds), query.text("statistic")
+    wishes = [(source.table(kind), [statistic]) for kind in kinds if kind != current]
+    wishes.append((source.table(current), source.run.statistics(current)))
+    room = CACHE_BYTES * 2 // 3 - source.table(current).cost([statistic])
+    for table, statistics in wishes:
+        if table.cost(statistics) <= room:
+            room -= table.cost(statistics)
+            table.read_ahead(statistics)
+    return {}
+
+
 def _parts(source: OpenRun, query: Query, name: str = STATS) -> tuple[Table, Selection, str, str]:
     kind, statistic = query.text("kind", "gradient"), query.text("statistic", "l2_norm")
-    return source.table(kind, name), Selection.from_query(source.run, query), kind, statistic
+    return source.table(kind, name), source.selection(query), kind, statistic
 
 
 def _curves(table: Table, lines: Sequence[Line], statistic: str, *notes: str) -> Curves:
@@ -115,8 +129,7 @@ def _total(source: OpenRun, query: Query) -> Curves:
 
 
 def _loss(source: OpenRun, query: Query) -> Curves:
-    tag = best_tag(source.run.scalar_tags(), _schema.LOSS)
-    points = source.run.scalars(tag)
+    tag, points = source.loss
     values = np.asarray(points.values, np.float64)[np.newaxis]
     lines = [Line(tag, "", OTHER)] if tag else []
     return Curves(lines, points.steps, lambda at: (values[:, at], ~np.isfinite(values[:, at])))

@@ -7,13 +7,13 @@ import numpy as np
 from tensorboard_plugin.blocks import thinning
 from tensorboard_plugin.blocks.catalog import OpenRun
 from tensorboard_plugin.blocks.query import Query
-from tensorboard_plugin.blocks.selection import BLOCK, Line, Selection, members_by_block
+from tensorboard_plugin.blocks.selection import BLOCK, Line, members_by_block
 from tensorboard_plugin.blocks.table import any_in_groups, roll_up_groups
 
 
 def snapshot(source: OpenRun, query: Query) -> dict[str, Any]:
     """At the recorded step that is nearest to the one asked for, by default the last."""
-    run, selection = source.run, Selection.from_query(source.run, query)
+    run, selection = source.run, source.selection(query)
     kind = query.choice("kind", run.kinds())
     mode = query.choice("lines", ("blocks", "tensors", "profile"), "blocks")
     table, rows, wanted = source.table(kind), selection.rows(kind), query.step("step")

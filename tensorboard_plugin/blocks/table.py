@@ -17,6 +17,7 @@ from tensorboard_plugin.blocks.cache import Cache
 from tensorboard_plugin.blocks.thinning import Array, Cells, Indexes
 from tfsummaries import _rollup
 from tfsummaries._read import History, Run
+from tfsummaries._schema import INTEGER_STATISTICS
 
 Groups = tuple[tuple[int, ...], ...]
 Columns = dict[str, NDArray]
@@ -37,10 +38,10 @@ class Table:
         self.steps = run.steps(kind, table)
         self.statistics = run.statistics(kind, table)
         # A restart writes the same steps again, at another time.
-        self._stamps = np.column_stack([self.steps, run.wall_times(kind, table).view(np.int64)])
+        self.stamps = np.column_stack([self.steps, run.wall_times(kind, table).view(np.int64)])
         self._length = max(1, _CHUNK_CELLS // max(1, len(self.rows)))
         names = tuple((row.name, row.index) for row in self.rows)
-        self._key = (identity, kind, table, hash(names), tuple(self.statistics))
+        self.key = (identity, kind, table, hash(names), tuple(self.statistics))
         self._lock = threading.Lock()  # Requests that come together read each chunk once.
 
     def reader(self, groups: Groups, statistic: str) -> Callable[[Indexes], Cells]:
@@ -70,11 +71,22 @@ class Table:
 
         return read
 
+    def cost(self, statistics: Sequence[str]) -> int:
+        """The bytes of the cache that these would take. Counts seldom change, and take none."""
+        varying = set(self._with_inputs(statistics)) - INTEGER_STATISTICS
+        return 8 * len(varying) * len(self.rows) * len(self.steps)
+
+    def read_ahead(self, statistics: Sequence[str]) -> None:
+        names = (*self._with_inputs(statistics), BROKEN, PRESENT)
+        for chunk in range(-(-len(self.steps) // self._length)):
+            with self._lock:
+                self._columns(chunk, names)
+
     def _span(self, chunk: int) -> slice:
         return slice(chunk * self._length, (chunk + 1) * self._length)
 
     def _rolled(self, chunk: int, groups: Groups, statistic: str) -> Cells:
-        key, stamps = (self._key, chunk, statistic, hash(groups)), self._stamps[self._span(chunk)]
+        key, stamps = (self.key, chunk, statistic, hash(groups)), self.stamps[self._span(chunk)]
         entry = self._cache.get(key)
         if entry and np.array_equal(entry[0], stamps):
             return entry[1]
@@ -93,10 +105,10 @@ class Table:
 
     def _columns(self, chunk: int, names: Sequence[str]) -> Columns:
         """Only the steps that the cache lacks are read from the files."""
-        stamps = self._stamps[self._span(chunk)]
+        stamps = self.stamps[self._span(chunk)]
         kept: Columns = {}
         for name in names:
-            known, values = self._cache.get((self._key, chunk, name)) or (stamps[:0], None)
+            known, values = self._cache.get((self.key, chunk, name)) or (stamps[:0], None)
             length = _common_start(known, stamps)
             kept[name] = values[:, :length] if length else np.empty((len(self.rows), 0), bool)
         short = [name for name, values in kept.items() if values.shape[1] < len(stamps)]
@@ -109,7 +121,7 @@ class Table:
             whole = np.hstack([kept[name][:, :start], values]) if start else values
             kept[name], nbytes = _compact(whole)
             entry = (stamps.copy(), kept[name])
-            self._cache.put((self._key, chunk, name), entry, stamps.nbytes + nbytes)
+            self._cache.put((self.key, chunk, name), entry, stamps.nbytes + nbytes)
         return kept
 
     def _with_inputs(self, names: Sequence[str]) -> list[str]:

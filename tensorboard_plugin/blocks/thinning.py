@@ -68,6 +68,9 @@ def thin(intervals: Intervals, lines: int, read: Callable[[Indexes], Cells]) -> 
     with np.errstate(all="ignore"):
         for indexes, at, starts in pieces:
             values, bad = read(indexes)
+            if bad.any():
+                # A tensor with no finite element has a norm of zero, which is no value to draw.
+                values = np.where(bad & (values == 0), np.nan, values)
             finite = np.isfinite(values)
             if finite.all():
                 count[:, at] += np.diff(starts, append=len(indexes))

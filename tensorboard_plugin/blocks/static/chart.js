@@ -4,7 +4,7 @@ import { followStep, stepAxis } from "./cursor.js";
 import { clipped, div, el, span } from "./dom.js";
 import { formatStep, formatSteps, stepTicks } from "./format.js";
 import { plot } from "./plot.js";
-import { describeAt, nearest, smooth } from "./series.js";
+import { cellEdges, describeAt, nearest, smooth } from "./series.js";
 
 /** @import { Context } from "./types.js" */
 /** @import { Curve } from "./plot.js" */
@@ -90,9 +90,12 @@ export function timeChart(context, tracks, { width, height, gutter = 52, labels 
         labels ? formatStep(step) : "",
       ]),
       foot: labels ? 24 : 4,
-      broken: tracks.flatMap(({ points }) =>
-        [...points.first].filter((_, i) => points.broken[i]).map(position),
-      ),
+      broken: tracks.flatMap(({ points }) => {
+        const edges = cellEdges(points).map(position);
+        return [...points.broken.keys()]
+          .filter((i) => points.broken[i])
+          .map((i) => edges.slice(i, i + 2));
+      }),
       signal,
     },
   );

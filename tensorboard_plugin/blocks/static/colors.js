@@ -5,8 +5,8 @@ import { isDark } from "./host.js";
 const VIRIDIS = "440154 482878 3e4989 31688e 26828e 1f9e89 35b779 6ece58 b5de2b fde725";
 const BLUE_ORANGE = "08306b 2171b5 6baed6 c6dbef f4f4f2 fdd9b0 fdae6b e6550d 7f2704";
 const BLUE_ORANGE_DARK = "c2e4ff 6bb5f2 3a7fbf 3a5570 424242 725030 b86a1e f29b38 ffe0b0";
-const DENSITY = "ffffff ffe0b2 ffb74d f57c00 bf360c 5d1a05";
-const DENSITY_DARK = "303030 5c4020 a85c0a ef8a1c ffc46b fff3dc";
+const DENSITY = "ffffff c9ecf1 6cc9d9 2596b4 2b5c85 1f2a48";
+const DENSITY_DARK = "303030 2d4f5c 1f7f95 12b5cb 8be0ec f0fcfe";
 
 /** @typedef {(x: number, y: number) => number} Pattern Pixel position to packed colour. */
 

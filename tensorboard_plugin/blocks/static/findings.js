@@ -68,7 +68,7 @@ function show(node, diagnosis) {
     "list",
     !total && div("verdict", span("severity fine", "✓"), "The diagnosis finds nothing wrong."),
     ...listed,
-    note && div("note", note),
+    (expanded || !total) && note && div("note", note),
     expanded && unchecked.length > 0 && div("note", `Not checked: ${unchecked.join(", ")}.`),
   );
   node.classList.toggle("expanded", expanded);

@@ -1,12 +1,14 @@
 /** Numbers and names as people read them, and the ticks of axes. */
 
 const SUPERSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹";
+const WHOLE = new Intl.NumberFormat("en-US");
 const NAMES = new Map([
   ["l2_norm", "L2 norm"],
   ["rms", "RMS"],
   ["std", "standard deviation"],
   ["min", "minimum"],
   ["max", "maximum"],
+  ["non_finite", "non-finite"],
   ["nan_count", "NaN count"],
   ["inf_count", "infinity count"],
 ]);
@@ -24,7 +26,7 @@ export function formatNumber(value, digits = 4) {
 }
 
 /** @param {number} step */
-export const formatStep = (step) => step.toLocaleString("en-US");
+export const formatStep = (step) => WHOLE.format(step);
 
 /**
  * @param {number} first

@@ -53,7 +53,10 @@ function rowTops(lines) {
   ) => Math.max(2, Math.min(most, Math.floor(room / rows)));
   const blocks = lines.length - tensors;
   const snug = fit(Math.max(360, innerHeight - 420), blocks, 30);
-  const block = blocks <= 64 ? Math.max(snug, LABEL_HEIGHT + 2) : fit(640, blocks, 30);
+  const block =
+    blocks <= 64
+      ? Math.max(snug, LABEL_HEIGHT + 2)
+      : Math.max(snug, Math.min(4, fit(800, blocks, 30)));
   const tensor = fit(1600, tensors, 18);
   const tops = [0];
   lines.forEach(({ role, name }, i) => {

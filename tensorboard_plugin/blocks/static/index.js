@@ -1,6 +1,6 @@
 /** The tab's entry point: keeps the runs up to date, and draws the view that the URL names. */
 
-import { fresh } from "./api.js";
+import { ask, fresh } from "./api.js";
 import { makeContext, runsInView } from "./context.js";
 import { hideTip } from "./cursor.js";
 import { div, el, errorBox, fill, refill } from "./dom.js";
@@ -17,6 +17,7 @@ import { viewOf } from "./views/index.js";
 // Views follow these keys in place, unless they list one as a reason to be drawn again.
 const LIGHT_KEYS = ["step", "block", "tensor"];
 const PADDING = 16;
+const IDLE_MS = 600;
 
 const sidebar = makeSidebar();
 const toolbar = makeToolbar();
@@ -63,7 +64,19 @@ async function build(signal) {
     ...runs.flatMap((run) => run.notices),
   ];
   fill(notices, ...texts.map((text) => div("message notice", text)));
-  return { data, node: usable ? await viewOf(state.view).draw(usable) : emptyView(context?.run) };
+  if (!usable) return { data, node: emptyView(context?.run) };
+  const node = await viewOf(state.view).draw(usable);
+  setTimeout(readAhead, IDLE_MS, usable);
+  return { data, node };
+}
+
+/**
+ * While the reader looks, the server fetches what the kind and statistic pickers may ask for.
+ * @param {import("./types.js").Context} context
+ */
+function readAhead({ run, kind, statistic, signal }) {
+  if (!signal.aborted && kind in run.kinds)
+    ask("ahead", [run], { kind, statistic }).catch(() => {});
 }
 
 /** Build the view aside, and swap it in whole. */

@@ -32,7 +32,7 @@ export function columnsOf(intervals, [start, stop], width) {
  * @param {number} geometry.width
  * @param {number[]} geometry.tops Where each row starts and the last one ends.
  */
-export function paint(series, { ramp, levels }, { range, width, tops }) {
+export function paint(series, { ramp, level }, { range, width, tops }) {
   const height = tops[tops.length - 1];
   const ratio = Math.max(1, Math.min(Math.round(devicePixelRatio), TALLEST_CANVAS / height) | 0);
   const image = new ImageData(width * ratio, height * ratio);
@@ -44,16 +44,16 @@ export function paint(series, { ramp, levels }, { range, width, tops }) {
   series.lines.forEach((_, line) => {
     /** @type {[number, Pattern, boolean][]} Column, texture, and whether it covers the cell. */
     const textured = [];
-    columns.forEach((interval, x) => {
-      if (interval < 0) return textured.push([x, missing, true]);
-      const cell = line * series.first.length + interval;
-      const colored = !Number.isNaN(levels[cell]);
-      solid[x] = colored ? ramp[Math.round(levels[cell] * 255)] : 0;
-      if (series.broken[cell]) textured.push([x, broken, true]);
-      else if (!series.low[cell] || !series.high[cell]) {
-        textured.push([x, Number.isNaN(series.low[cell]) ? missing : zero, !colored]);
-      }
-    });
+    for (let x = 0; x < columns.length; x++) {
+      const cell = line * series.first.length + columns[x];
+      const shade = columns[x] < 0 ? NaN : level(cell);
+      const blank = Number.isNaN(shade);
+      solid[x] = blank ? 0 : ramp[Math.round(shade * 255)];
+      if (columns[x] < 0) textured.push([x, missing, true]);
+      else if (series.broken[cell]) textured.push([x, broken, true]);
+      else if (series.low[cell] === 0 || series.high[cell] === 0) textured.push([x, zero, blank]);
+      else if (blank) textured.push([x, missing, true]);
+    }
     const gap = tops[line + 1] - tops[line] >= 10 ? 1 : 0;
     const [from, to] = [tops[line] * ratio, (tops[line + 1] - gap) * ratio];
     for (let y = from; y < to; y++) {

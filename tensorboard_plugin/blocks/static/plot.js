@@ -26,7 +26,7 @@ import uPlot from "./vendor/uPlot.esm.js";
  * @property {[number, string][]} ticks Positions and labels along x.
  * @property {number} foot The pixels below the plot, for those labels.
  * @property {number} [rotate] Their angle.
- * @property {number[]} broken The positions of non-finite values.
+ * @property {number[][]} broken Where along x there are non-finite values: from, to.
  * @property {number[]} [include] Values that the y axis must reach.
  * @property {AbortSignal} signal
  */
@@ -62,20 +62,24 @@ function valueAxis(values, wantLog, count) {
 }
 
 /**
- * Marks along the top or the bottom edge, for values that have no place on the axis.
+ * Shade stretches of the x axis, from the top or the bottom edge.
  * @param {uPlot} chart
- * @param {number[]} positions
+ * @param {number[][]} stretches
  * @param {string} color
- * @param {boolean} atTop
+ * @param {number} depth Pixels down from the top; if negative, up from the bottom.
  */
-function markEdge({ ctx, bbox }, positions, color, atTop) {
-  const [width, height] = [4 * uPlot.pxRatio, 5 * uPlot.pxRatio];
-  const y = atTop ? bbox.top : bbox.top + bbox.height - height;
+function shade({ ctx, bbox }, stretches, color, depth) {
+  const height = Math.min(bbox.height, depth * uPlot.pxRatio);
+  const pixel = (/** @type {number} */ x) => bbox.left + Math.max(0, Math.min(1, x)) * bbox.width;
+  const area = new Path2D();
+  for (const [from, to] of stretches.filter(([from, to]) => to >= 0 && from <= 1)) {
+    const width = Math.max(3 * uPlot.pxRatio, pixel(to) - pixel(from));
+    const left = (pixel(from) + pixel(to) - width) / 2;
+    area.rect(left, bbox.top + (depth < 0 ? bbox.height : 0), width, height);
+  }
   ctx.save();
   ctx.fillStyle = color;
-  for (const x of positions) {
-    if (x >= 0 && x <= 1) ctx.fillRect(bbox.left + x * bbox.width - width / 2, y, width, height);
-  }
+  ctx.fill(area);
   ctx.restore();
 }
 
@@ -142,8 +146,15 @@ export function plot(curves, options) {
       ],
       hooks: {
         draw: [
-          (self) => markEdge(self, options.broken, themeColor("alarm"), true),
-          (self) => markEdge(self, zeros, themeColor("muted"), false),
+          (self) => shade(self, options.broken, "rgb(229 23 79 / 14%)", Infinity),
+          (self) => shade(self, options.broken, themeColor("alarm"), 3),
+          (self) =>
+            shade(
+              self,
+              zeros.map((x) => [x, x]),
+              themeColor("muted"),
+              -4,
+            ),
         ],
       },
     },

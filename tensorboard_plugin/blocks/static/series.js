@@ -69,8 +69,11 @@ export function describeAt(points, step) {
  * @param {Points} points
  */
 export function usual({ mean }) {
-  const sizes = mean.map(Math.abs).filter((size) => size > 0);
-  return sizes.sort()[sizes.length >> 1] ?? NaN;
+  const sizes = new Float64Array(mean.length);
+  let count = 0;
+  for (let i = 0; i < mean.length; i++)
+    if (Math.abs(mean[i]) > 0) sizes[count++] = Math.abs(mean[i]);
+  return count ? sizes.subarray(0, count).sort()[count >> 1] : NaN;
 }
 
 /**
@@ -80,8 +83,8 @@ export function usual({ mean }) {
  * @param {number} typical
  */
 export function outlier(low, high, typical) {
-  const [a, b] = [Math.abs(low), Math.abs(high)];
-  const [small, large] = a < b ? [a, b] : [b, a];
+  const small = Math.min(Math.abs(low), Math.abs(high));
+  const large = Math.max(Math.abs(low), Math.abs(high));
   return small > 0 && low < 0 === high < 0 && typical / small > large / typical ? small : large;
 }
 

@@ -41,7 +41,7 @@ function valueLabels(edges) {
  */
 export function histogramChart(context, histograms, outerWidth, outerHeight) {
   const { first, last, edges, shares } = histograms;
-  const [width, height] = [Math.max(40, outerWidth - GUTTER - SIDE), outerHeight - FOOT - 6];
+  const [width, height] = [Math.max(40, outerWidth - GUTTER - SIDE), outerHeight - FOOT - 10];
   const buckets = edges.length - 1;
   const bucketAt = (/** @type {number} */ y) =>
     Math.max(0, Math.min(buckets - 1, Math.floor((1 - (y + 0.5) / height) * buckets)));

@@ -143,7 +143,9 @@ export async function profileView(context) {
     ticks: blocks.flatMap((block, i) => (i % stride ? [] : [[at(block), labels[i]]])),
     foot: upright ? 28 : 22 + longest * 0.72,
     rotate: upright ? 0 : -45,
-    broken: blocks.filter((block) => profiles.some((p) => p.blocks.get(block)?.broken)).map(at),
+    broken: blocks
+      .filter((block) => profiles.some((p) => p.blocks.get(block)?.broken))
+      .map((block) => [-0.5, 0.5].map((side) => at(block) + side / blocks.length)),
     include: widen(
       context,
       curves.flatMap((curve) => curve.y),

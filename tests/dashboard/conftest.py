@@ -1,0 +1,120 @@
+import os
+import re
+import types
+
+import pytest
+from dashboard_host import PATIENCE_SECONDS, find_chromium, unpack
+from werkzeug.test import Client
+
+from tensorboard_plugin.blocks.plugin import BlocksPlugin
+
+_GO = """(hash) => new Promise((resolve) => {
+  if (location.hash === hash) return resolve();
+  addEventListener("hashchange", () => setTimeout(resolve), { once: true });
+  location.hash = hash;
+})"""
+_PIXEL = """(canvas, [x, y]) =>
+  [...canvas.getContext("2d").getImageData(x, y, 1, 1).data.slice(0, 3)]"""
+
+
+class Routes:
+    """The plugin's routes, called in this process."""
+
+    def __init__(self, logdir):
+        context = types.SimpleNamespace(logdir=str(logdir), flags=None, data_provider=None)
+        self.plugin = BlocksPlugin(context)
+        self.apps = self.plugin.get_plugin_apps()
+
+    def raw(self, route, **query):
+        return Client(self.apps[f"/{route}"]).get(query_string={"run": "train", **query})
+
+    def __call__(self, route, **query):
+        reply = self.raw(route, **query)
+        assert reply.status_code == 200, reply.text
+        return unpack(reply.data)
+
+
+class Tab:
+    """The Blocks tab in a browser."""
+
+    def __init__(self, browser, server, **state):
+        self.server, self.errors = server, []
+        self.page = browser.new_page(viewport={"width": 1280, "height": 1400})
+        self.page.set_default_timeout(PATIENCE_SECONDS * 500)
+        self.page.on("pageerror", lambda error: self.errors.append(str(error)))
+        self.page.on("console", self._hear)
+        self.frame = self.page.frame_locator("iframe[src*=tfsummaries]")
+        self.page.goto(server.tab(**state))
+        self.settle()
+
+    def _hear(self, message):
+        # Behind a prefix, TensorBoard's own page still asks the root for its fonts.
+        own_font = re.match(r"http://[^/]+/font-roboto/", message.location["url"])
+        if message.type == "error" and not own_font:
+            self.errors.append(f"{message.text} {message.location['url']}")
+
+    def go(self, **state):
+        """Edit the address, as a user might."""
+        self.page.evaluate(_GO, "#" + self.server.tab(**state).partition("#")[2])
+        self.settle()
+
+    def settle(self):
+        self.find("#view[aria-busy=false]").wait_for()
+
+    def find(self, selector):
+        return self.frame.locator(selector)
+
+    def press(self, name, role="button"):
+        self.frame.get_by_role(role, name=name, exact=True).click()
+        self.settle()
+
+    def reload(self):
+        self.page.locator("app-header-reload button").click()
+
+    def row(self, name):
+        return self.find(f".heatmap [data-name='{name}']")
+
+    def rows(self):
+        return self.find(".row-labels button").evaluate_all("b => b.map(n => n.dataset.name)")
+
+    def number(self, name):
+        return float(self.row(name).locator(".value").inner_text())
+
+    def spot(self, name, share):
+        """In the heatmap: the middle of a row, at a share of the width."""
+        cells, row = self.find(".heatmap canvas").bounding_box(), self.row(name).bounding_box()
+        return {"x": share * (cells["width"] - 1), "y": row["y"] + row["height"] / 2 - cells["y"]}
+
+    def color(self, name, share):
+        return self.find(".heatmap canvas").evaluate(_PIXEL, [*self.spot(name, share).values()])
+
+    def legend(self, selector):
+        """The names and values of a card's legend, once it has been drawn."""
+        card = self.find(selector)
+        card.scroll_into_view_if_needed()
+        card.locator(".legend").wait_for()
+        texts = card.locator(".legend .entry").all_inner_texts()
+        return {name: float(value) for name, value in (text.split("\n") for text in texts)}
+
+
+@pytest.fixture(scope="session")
+def routes_for():
+    return Routes
+
+
+@pytest.fixture(scope="module")
+def open_tab():
+    """Opens the tab of a server, in a browser that the module shares."""
+    path = find_chromium()
+    if path is None:
+        give_up = (
+            pytest.fail if os.environ.get("TFSUMMARIES_REQUIRE_BROWSER") == "1" else pytest.skip
+        )
+        give_up("no Chromium was found: put it on PATH, or name it in TFSUMMARIES_CHROMIUM")
+    from playwright.sync_api import expect, sync_playwright
+
+    expect.set_options(timeout=PATIENCE_SECONDS * 500)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=path)
+        yield lambda server, **state: Tab(browser, server, **state)
+        browser.close()
