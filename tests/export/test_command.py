@@ -206,3 +206,9 @@ def test_list(tmp_path, capsys):
         "scalars",
         "train/loss 3 points steps 0 to 20",
     ]
+
+
+def test_no_command_is_bad_usage_and_shows_the_commands(capsys):
+    status, out, err = command(capsys)
+    assert (status, out) == (2, "")
+    assert all(name in err for name in ("list", "export", "doctor"))

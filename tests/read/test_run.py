@@ -126,7 +126,7 @@ def test_every_reader_resolves_restarts_as_tensorboard_does(tmp_path_factory, se
     kept = {name: [] for name in "abc"}
     for _ in range(3):
         with Writer(folder) as writer:
-            for _ in range(6):
+            for _ in range(rng.choice([1, 6])):
                 step, serial = rng.randrange(8), serial + 1
                 names = rng.sample("abc", rng.randint(1, 3))
                 tensors = {"weight": {name: np.full(1, serial) for name in names}}
@@ -145,6 +145,8 @@ def test_every_reader_resolves_restarts_as_tensorboard_does(tmp_path_factory, se
     for name, entries in kept.items():
         series = run.scalars(name)
         assert list(zip(series.steps, series.values, strict=True)) == entries
+        middle = run.scalars(name, StepRange(3, 4))
+        assert middle.values.tolist() == [value for step, value in entries if step in (3, 4)]
         assert [
             (h.step, h.buckets[0, 0] + 0.5) for h in run.histograms(f"weight/{name}")
         ] == entries

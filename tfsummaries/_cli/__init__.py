@@ -71,7 +71,10 @@ def _dispatch(argv: tuple[str, ...]) -> int:
             module = importlib.import_module(f"{__name__}.{name}")
             command.description = module.__doc__
             module.add_arguments(command)
-    args = parser.parse_args(argv or ["--help"])
+    if not argv:
+        parser.print_help(sys.stderr)
+        return 2
+    args = parser.parse_args(argv)
 
     from tfsummaries._read.errors import InputError  # not before: `--help` needs no NumPy
 

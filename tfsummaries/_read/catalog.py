@@ -12,7 +12,16 @@ from tfsummaries._read.decode import SPAN, Spans
 from tfsummaries._read.errors import DAMAGE, FORMAT, Notice
 from tfsummaries._read.files import FileIndex
 from tfsummaries._read.histograms import Histogram, decode_histogram
-from tfsummaries._read.points import Flat, Series, Steps, by_number, latest, within
+from tfsummaries._read.points import (
+    Flat,
+    Points,
+    Series,
+    StepRange,
+    Steps,
+    by_number,
+    latest,
+    within,
+)
 from tfsummaries._read.registry import Registry
 from tfsummaries._read.values import HISTOGRAM, TABLE, Array, Value
 from tfsummaries._schema import Layout
@@ -44,7 +53,7 @@ class Catalog:
         numbers = {tag: self.scalar_tags.get(tag, -1) for tag in tags}
         wanted = np.zeros(self._tag_count + 1, bool)
         wanted[list(numbers.values())] = True
-        flat = Flat.join([part.flat(wanted[:-1]) for part in self._points])
+        flat = Flat.join([part.flat(wanted[:-1]) for part in _bearing_on(self._points, steps)])
         positions, series = by_number(flat.tags), {}
         for tag, number in numbers.items():
             own = flat[positions.get(number, slice(0))]
@@ -171,3 +180,11 @@ class Catalog:
         path, offset = self._files[span["file"]].source.path, int(span["offset"])
         notice = Notice(kind, path, f"at offset {offset}: {problem}", offset, int(span["size"]))
         self._failures.setdefault((path, topic), notice)
+
+
+def _bearing_on(parts: list[Points], steps: Steps) -> list[Points]:
+    """Points in a range can be replaced only by later ones that do not lie above it."""
+    if not isinstance(steps, StepRange):
+        return parts
+    first = next((n for n, part in enumerate(parts) if within(part.steps, steps).any()), len(parts))
+    return [part for part in parts[first:] if within(part.steps, StepRange(None, steps.last)).any()]
