@@ -68,14 +68,14 @@ class _Excerpt:
         if self._steps is not None:
             stamps = stamps[np.isin(found.steps, self._steps)]
         key = ("excerpt", found.key, None if statistics is None else tuple(statistics))
-        known, old = self._cache.get(key) or ({}, None)
-        places = np.array([known.get(stamp, -1) for stamp in map(tuple, stamps.tolist())], int)
+        old_stamps, old = self._cache.get(key) or (stamps[:0], found.blank)
+        known = {stamp: place for place, stamp in enumerate(map(tuple, old_stamps.tolist()))}
+        places = np.array([known.get(s, -1) for s in map(tuple, stamps.tolist())], np.int64)
         history = self._source.run.history(kind, table, statistics, stamps[places < 0, 0])
         if (places >= 0).any():
             history = _merged(old, places, history)
-        known = {stamp: place for place, stamp in enumerate(map(tuple, stamps.tolist()))}
-        nbytes = history.present.size * (8 * len(history.columns) + 2) + 200 * len(known)
-        self._cache.put(key, (known, history), nbytes)
+        nbytes = history.present.size * (8 * len(history.columns) + 2) + 2 * stamps.nbytes
+        self._cache.put(key, (stamps, history), nbytes)
         return history
 
 

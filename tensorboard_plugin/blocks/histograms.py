@@ -42,7 +42,7 @@ def _filled(run: Run, tag: str | None, intervals: Intervals) -> Iterator[tuple[i
 
 def common_edges(ranges: Array) -> Array:
     """Edges that cover all the `(low, high)` ranges. They are even over the usual range and
-    logarithmic beyond it, so that a divergence does not flatten what came before."""
+    ever wider beyond it, so that a divergence does not flatten what came before."""
     low, high = ranges.min(), ranges.max()
     if high - low <= 1e-12 * abs(high):
         margin = abs(high) / 2 or 0.5
@@ -51,8 +51,10 @@ def common_edges(ranges: Array) -> Array:
     usual = max(np.quantile(reaches[reaches > 0], 0.25), reaches.max() * 1e-300)
     if reaches.max() < 8 * usual:
         return np.linspace(low, high, BUCKETS + 1)
-    inner = np.linspace(np.arcsinh(low / usual), np.arcsinh(high / usual), BUCKETS + 1)[1:-1]
-    return np.concatenate([[low], usual * np.sinh(inner), [high]])
+    # Applied twice, so that the usual range keeps some buckets beside thirty decades.
+    ends = np.arcsinh(np.arcsinh(np.array([low, high]) / usual))
+    inner = np.sinh(np.sinh(np.linspace(ends[0], ends[1], BUCKETS + 1)[1:-1]))
+    return np.concatenate([[low], usual * inner, [high]])
 
 
 def shares_between(buckets: Array, edges: Array) -> Array:

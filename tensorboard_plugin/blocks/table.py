@@ -108,9 +108,9 @@ class Table:
         stamps = self.stamps[self._span(chunk)]
         kept: Columns = {}
         for name in names:
-            known, values = self._cache.get((self.key, chunk, name)) or (stamps[:0], None)
-            length = _common_start(known, stamps)
-            kept[name] = values[:, :length] if length else np.empty((len(self.rows), 0), bool)
+            kept[name] = np.empty((len(self.rows), 0))
+            if entry := self._cache.get((self.key, chunk, name)):
+                kept[name] = entry[1][:, : _common_start(entry[0], stamps)]
         short = [name for name, values in kept.items() if values.shape[1] < len(stamps)]
         if not short:
             return kept

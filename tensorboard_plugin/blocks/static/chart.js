@@ -4,7 +4,7 @@ import { followStep, stepAxis } from "./cursor.js";
 import { clipped, div, el, span } from "./dom.js";
 import { formatStep, formatSteps, stepTicks } from "./format.js";
 import { plot } from "./plot.js";
-import { cellEdges, describeAt, nearest, smooth } from "./series.js";
+import { cellEdges, describeAt, nearest, smooth, standIn } from "./series.js";
 
 /** @import { Context } from "./types.js" */
 /** @import { Curve } from "./plot.js" */
@@ -64,8 +64,10 @@ function tipFor(tracks, step) {
   if (!known) return [];
   const at = nearest(known, step);
   const rows = tracks.slice(0, MOST_TIP_LINES).map((track) => {
-    const value = describeAt(track.points, step);
-    return div("entry", lineKey(track), span("name", track.label), span("value", value));
+    const value = describeAt(track.points, known.first[at]);
+    const elsewhere = standIn(track.points, known.first[at]);
+    const name = elsewhere ? `${track.label} (${elsewhere})` : track.label;
+    return div("entry", lineKey(track), span("name", name), span("value", value));
   });
   return [div("heading", formatSteps(known.first[at], known.last[at])), ...rows];
 }
@@ -112,6 +114,7 @@ export function readout(context, points) {
   const node = span("value");
   followStep(context, (step) => {
     node.textContent = describeAt(points, step);
+    node.title = standIn(points, step);
     node.classList.toggle("bad", node.textContent.includes("non-finite"));
   });
   return node;

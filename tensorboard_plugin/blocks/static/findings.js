@@ -66,7 +66,13 @@ function show(node, diagnosis) {
   );
   const list = div(
     "list",
-    !total && div("verdict", span("severity fine", "✓"), "The diagnosis finds nothing wrong."),
+    !total &&
+      div(
+        "verdict",
+        span("severity fine", "✓"),
+        "The diagnosis finds nothing wrong.",
+        !expanded && unchecked.length > 2 && span("note", `${unchecked.length} rules had no data.`),
+      ),
     ...listed,
     (expanded || !total) && note && div("note", note),
     expanded && unchecked.length > 0 && div("note", `Not checked: ${unchecked.join(", ")}.`),

@@ -1,6 +1,6 @@
 /** Looking things up in a series. */
 
-import { formatNumber } from "./format.js";
+import { formatNumber, formatSteps } from "./format.js";
 
 /** @import { Series } from "./types.js" */
 
@@ -62,6 +62,19 @@ export function describeAt(points, step) {
   const slack = count > 1 ? (last[count - 1] - first[0]) / (count - 1) : Infinity;
   const within = step >= first[0] - slack && step <= last[count - 1] + slack;
   return describe(points, within ? nearest(points, step) : -1);
+}
+
+/**
+ * Where a line has no point at a step, the step of the one that stands for it, as text.
+ * @param {Points} points
+ * @param {number} step
+ */
+export function standIn(points, step) {
+  const at = nearest(points, step);
+  if (at < 0 || (points.first[at] <= step && step <= points.last[at])) return "";
+  return describeAt(points, step) === "no data"
+    ? ""
+    : formatSteps(points.first[at], points.last[at]);
 }
 
 /**

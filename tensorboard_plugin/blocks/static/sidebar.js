@@ -34,8 +34,11 @@ function select(key) {
   /**
    * @param {[string, string][]} options
    * @param {string} chosen
+   * @param {boolean} [together] Whether the view shows them all, which leaves no choice.
    */
-  function show(options, chosen) {
+  function show(options, chosen, together = false) {
+    node.disabled = together;
+    if (together) [options, chosen] = [[["all", "Shown together"]], "all"];
     if (`${[...node.options].map((option) => option.value)}` !== `${options.map(([v]) => v)}`) {
       fill(node, ...options.map(([value, text]) => el("option", { value }, text)));
     }
@@ -71,6 +74,7 @@ function runPicker() {
   const filter = el("input", { type: "search", placeholder: "Filter runs", oninput: hideOthers });
   filter.ariaLabel = "Filter runs";
   const list = div("runs");
+  let revealed = "";
   function hideOthers() {
     for (const row of list.querySelectorAll("div")) {
       row.hidden = !row.dataset.run?.toLowerCase().includes(filter.value.toLowerCase());
@@ -105,6 +109,9 @@ function runPicker() {
     refill(list, ...rows);
     filter.hidden = rows.length < FILTER_FROM_RUNS;
     hideOthers();
+    if (main !== revealed)
+      list.querySelector("[aria-pressed=true]")?.scrollIntoView({ block: "nearest" });
+    revealed = main;
   }
   const heading = div("caption spread", span("", "Run"), span("", "Compare"));
   return { node: el("section", { "aria-label": "Runs" }, heading, filter, list), show };
@@ -154,10 +161,10 @@ export function makeSidebar() {
     runs.show(catalog);
     controls.hidden = !context?.kind;
     if (!context) return;
-    kind.show(options(kindsFor(context.runs)), context.kind);
-    kind.node.disabled = ["profile", "tensor"].includes(state.view);
-    statistic.show(options(statisticsFor(context.runs, context.kind)), context.statistic);
-    statistic.node.disabled = state.view === "table";
+    const kinds = options(kindsFor(context.runs));
+    const statistics = options(statisticsFor(context.runs, context.kind));
+    kind.show(kinds, context.kind, ["profile", "tensor"].includes(state.view));
+    statistic.show(statistics, context.statistic, state.view === "table");
     group.show(GROUPS, state.group);
     patternField.hidden = state.group !== "pattern";
     search.show();

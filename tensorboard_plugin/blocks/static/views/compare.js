@@ -16,7 +16,8 @@ export async function compareView(context) {
   if (pair.length < 2) {
     return explanation(
       "Choose a run to compare with",
-      el("p", {}, "Tick it in the list of runs: another experiment, or this one’s validation."),
+      el("p", {}, "Tick it in the list on the left: another experiment, or this one’s validation."),
+      el("p", {}, "This view then shows their ratio. The other views draw the runs together."),
     );
   }
   const query = { ...blockRows(context), against: pair[1].name };

@@ -25,7 +25,9 @@ export function emptyView(run) {
       "p",
       {},
       "Per-layer logs of Lightning, Composer, Levanter and AllenNLP show here too, and so do " +
-        "weight histograms. Describe other tags with --tfsummaries_tag_pattern.",
+        "weight histograms. Describe other tags with ",
+      el("code", {}, "--tfsummaries_tag_pattern"),
+      ".",
     ),
   );
 }
