@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from rich.cells import cell_len, chop_cells
+from rich.cells import cell_len
 from rich.text import Text
 
 from tfsummaries import _schema
@@ -180,7 +180,12 @@ def _label(line: _Line) -> str:
 def _folded(label: str, style: str) -> list[Text]:
     name = label.lstrip(" ")
     indent = label[: min(len(label) - len(name), 8)]
-    return [Text(indent + part, style) for part in chop_cells(name, WIDTH - len(indent))]
+    parts = [indent]
+    for character in name:  # not rich's chop_cells, which reverses the text in rich 13.0
+        if cell_len(parts[-1] + character) > WIDTH:
+            parts.append(indent)
+        parts[-1] += character
+    return [Text(part, style) for part in parts]
 
 
 def _with_problem(text: str, line: _Line) -> list[str]:

@@ -61,7 +61,7 @@ def wrap(text: str, inches: float, size: float, lines: int) -> str:
 
 @functools.cache
 def _font() -> FT2Font:
-    return FT2Font(font_manager.findfont(FONT))
+    return FT2Font(font_manager.findfont(font_manager.FontProperties(family=[FONT])))
 
 
 @functools.cache
