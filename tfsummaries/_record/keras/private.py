@@ -2,6 +2,10 @@
 
 from typing import Any
 
+import keras
+from keras import ops
+from keras.src.metrics.reduction_metrics import reduce_to_samplewise_values
+
 
 def graph_nodes(model: object) -> list[tuple[Any, tuple[Any, ...], dict[str, Any], list[Any]]]:
     """`(operation, args, kwargs, outputs)` of a Functional model's nodes, in execution order.
@@ -14,3 +18,48 @@ def graph_nodes(model: object) -> list[tuple[Any, tuple[Any, ...], dict[str, Any
         for depth in sorted(by_depth, reverse=True)
         for node in by_depth[depth]
     ]
+
+
+def sublayers(layer: Any) -> list[Any]:
+    """The layers directly inside a layer, in the order of their creation."""
+    inner = layer.layers if isinstance(layer, keras.Sequential) else layer._layers
+    return [child for child in inner if not isinstance(child, keras.layers.InputLayer)]
+
+
+def own_variables(layer: Any) -> list[tuple[Any, bool]]:
+    """A layer's own variables, each with whether it is a weight (frozen or not) and no state."""
+    weights = [(variable, True) for variable in layer._trainable_variables]
+    return weights + [(variable, False) for variable in layer._non_trainable_variables]
+
+
+def applied_batches(optimizer: Any) -> int | None:
+    """How many batches an optimizer has taken, micro-steps included and skipped ones not."""
+    inner = getattr(optimizer, "inner_optimizer", optimizer)
+    counter = getattr(inner, "_iterations", getattr(inner, "iterations", None))
+    return None if counter is None else int(counter.numpy())
+
+
+def optimizer_variables(optimizer: Any) -> list[Any]:
+    """What `optimizer.apply(gradients)` updates when it is given no variables."""
+    return list(getattr(optimizer, "inner_optimizer", optimizer)._trainable_variables)
+
+
+def batch_mean(metric: Any, values: Any, sample_weight: Any = None) -> tuple[Any, Any]:
+    """The total and the count that `Mean.update_state` adds for one batch."""
+    values, weights = reduce_to_samplewise_values(values, sample_weight, ops.mean, metric.dtype)
+    size = ops.shape(values)[0] if len(values.shape) else 1
+    return ops.sum(values), ops.cast(size if weights is None else ops.sum(weights), metric.dtype)
+
+
+def backing_variable(variable: Any) -> Any:
+    """The `tf.Variable` behind a Keras one. `.value` would be a cast copy in mixed precision."""
+    return variable._value if isinstance(variable, keras.Variable) else variable
+
+
+def logits_of(output: Any) -> Any:
+    """What a cross-entropy loss reads in place of this softmax or sigmoid output, or None."""
+    return getattr(output, "_keras_logits", None)
+
+
+def strategy_of(optimizer: Any) -> Any:
+    return getattr(optimizer, "_distribution_strategy", None)

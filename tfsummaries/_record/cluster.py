@@ -1,0 +1,54 @@
+"""Several workers: who writes, and how the others' numbers reach it."""
+
+import pickle
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfsummaries._record import pooling, tree
+from tfsummaries._record.keras import private
+from tfsummaries._record.measurement import Measurement
+from tfsummaries._record.subject import Subject
+
+
+def find_strategy(subject: Subject) -> Any:
+    """The strategy that the model or an optimizer was made under, or the current one."""
+    found = [getattr(model, "distribute_strategy", None) for _, model in tree.leaves(subject.model)]
+    found += [private.strategy_of(optimizer) for optimizer in subject.optimizers.values()]
+    found += [
+        getattr(p.variable, "distribute_strategy", None) for p in subject.tree.parameters.values()
+    ]
+    return next(filter(has_workers, [*found, tf.distribute.get_strategy()]), None)
+
+
+def has_workers(strategy: Any) -> bool:
+    if not isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy):
+        return False
+    return strategy.num_replicas_in_sync > len(strategy.extended.worker_devices)
+
+
+def is_chief(strategy: Any) -> bool:
+    return not has_workers(strategy) or bool(strategy.extended.should_save_summary)
+
+
+def gather(strategy: Any, measurement: Measurement) -> Measurement:
+    """Pool the measurements of all workers, each of which must call this at the same point.
+
+    Workers of one cluster already run each other's graphs, so pickle widens no trust.
+    """
+    if not has_workers(strategy):
+        return measurement
+    data = pickle.dumps(measurement)
+    words = np.frombuffer(data + bytes(-len(data) % 8), np.int64)
+    own = np.concatenate([[len(words)], words])
+    # Only this worker's first replica carries anything.
+    given = iter([own])
+    values = strategy.experimental_distribute_values_from_function(
+        lambda _: tf.constant(next(given, [0]), tf.int64)
+    )
+    rest, parts = strategy.gather(values, axis=0).numpy(), []
+    while len(rest):
+        words, rest = rest[1 : 1 + rest[0]], rest[1 + rest[0] :]
+        parts += [pickle.loads(words.tobytes())] if len(words) else []
+    return pooling.pool(parts)

@@ -1,0 +1,133 @@
+"""Every private TensorFlow name that we rely on."""
+
+import concurrent.futures
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import tensorflow as tf
+from tensorflow.python.eager import record
+from tensorflow.python.eager.polymorphic_function import polymorphic_function
+from tensorflow.python.framework import op_def_registry
+from tensorflow.python.ops import control_flow_util, summary_ops_v2
+from tensorflow.python.saved_model import save_context
+
+T = TypeVar("T")
+
+Function = polymorphic_function.Function
+tape_is_recording = record.could_possibly_record
+off_the_tape = record.stop_recording
+smart_cond = tf.__internal__.smart_cond.smart_cond
+
+
+def current_graph() -> tf.Graph | None:
+    return None if tf.executing_eagerly() else tf.compat.v1.get_default_graph()
+
+
+def under_xla() -> bool:
+    graph = current_graph()
+    return graph is not None and control_flow_util.GraphOrParentsInXlaContext(graph)
+
+
+def has_default_writer() -> bool:
+    return summary_ops_v2._summary_state.writer is not None
+
+
+def is_exporting() -> bool:
+    """Whether the graph being traced is bound for a saved model."""
+    if save_context.in_save_context():
+        return True
+    # Keras traces its endpoints before TensorFlow's save begins.
+    frame: Any = sys._getframe()
+    while frame is not None and not frame.f_globals.get("__name__", "").startswith(
+        "keras.src.export"
+    ):
+        frame = frame.f_back
+    return frame is not None
+
+
+def in_v1_control_flow() -> bool:
+    graph = tf.compat.v1.get_default_graph()
+    return graph.building_function or graph._get_control_flow_context() is not None
+
+
+def in_scratch_graph() -> bool:
+    """Whether Keras is only inferring shapes, in a graph that will never run."""
+    graph = current_graph()
+    while graph is not None and not getattr(graph, "name", "").startswith("scratch_graph"):
+        graph = getattr(graph, "outer_graph", None)
+    return graph is not None
+
+
+def on_replica_thread() -> bool:
+    return type(threading.current_thread()).__name__ == "_MirroredReplicaThread"
+
+
+def local_replica() -> int | None:
+    """This replica's number within its worker; None outside `strategy.run`."""
+    if not tf.distribute.has_strategy() or tf.distribute.in_cross_replica_context():
+        return None
+    return getattr(threading.current_thread(), "replica_id", 0)
+
+
+def unconverted(function: T) -> T:
+    """Keep AutoGraph from rewriting `function`, without switching it off for what that calls."""
+    function.autograph_info__ = None  # type: ignore[attr-defined]
+    return function
+
+
+def converted_like_caller(function: Callable[..., T]) -> Callable[..., T]:
+    autograph = tf.__internal__.autograph
+    return autograph.tf_convert(function, autograph.control_status_ctx(), convert_by_default=False)
+
+
+def clone(function: Any, around: Callable[..., object]) -> Any:
+    """A `tf.function` with the same options whose body is `around(body, args, kwargs)`."""
+
+    def wrapper(*args: object, **kwargs: object) -> object:
+        # AutoGraph swaps `__wrapped__` for the converted body, as it does in the original.
+        return around(wrapper.__wrapped__, args, kwargs)  # type: ignore[attr-defined]
+
+    tf.__internal__.decorator.make_decorator(function.python_function, wrapper)
+    return function._clone(wrapper)
+
+
+def resources(concrete: Any) -> set[int]:
+    """The variables and other resources that a traced function touches."""
+    return {id(x) for x in concrete.graph.external_captures if x.dtype == tf.resource}
+
+
+def trace_shared(function: Callable[..., object], *specs: object, inline: bool = True) -> Any:
+    """A concrete function that any graph, device or replica may call.
+
+    It is traced on a thread of its own, which has no device scope, strategy, tape or XLA context.
+    """
+    attributes = None if inline else {"_noinline": True}
+    shared = tf.function(function, autograph=False, experimental_attributes=attributes)
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        return pool.submit(shared.get_concrete_function, *specs).result()
+
+
+def call_time_value(read: Callable[[], tf.Tensor], spec: tf.TensorSpec) -> tf.Tensor:
+    """A graph input that is read from Python on each call, with no change to the signature."""
+    return tf.compat.v1.get_default_graph().capture_call_time_value(read, spec)
+
+
+def has_seeded_random_ops(graph: tf.Graph) -> bool:
+    """Whether the graph holds an op whose random stream would start again in a copy of it."""
+    return any(node.attr["seed"].i or node.attr["seed2"].i for node in _random_nodes(graph))
+
+
+def _random_nodes(graph: tf.Graph) -> Iterator[Any]:
+    seeded: dict[str, bool] = {}
+
+    def takes_seed(op_type: str) -> bool:
+        if op_type not in seeded:
+            definition = op_def_registry.get(op_type)
+            seeded[op_type] = bool(definition) and any(a.name == "seed2" for a in definition.attr)
+        return seeded[op_type]
+
+    yield from (op.node_def for op in graph.get_operations() if takes_seed(op.type))
+    for function in graph._functions.values():
+        yield from (node for node in function.definition.node_def if takes_seed(node.op))

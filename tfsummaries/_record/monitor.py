@@ -1,0 +1,206 @@
+"""The monitor for custom training loops."""
+
+import contextlib
+import functools
+import io
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+import tensorflow as tf
+
+from tfsummaries._blocks import BlocksOption
+from tfsummaries._record import capture, internals, logs, optimizers, tree
+from tfsummaries._record.measurement import Measurement
+from tfsummaries._record.options import Options, Patterns
+from tfsummaries._record.recorder import Evaluation, Recorder
+from tfsummaries._record.records import Record
+from tfsummaries._record.schedules import PowersThenEpochs
+from tfsummaries._record.selections import PHASES, TRAIN, ScheduleOption
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Self = TypeVar("Self", bound="BaseMonitor")
+
+
+class BaseMonitor:
+    def __init__(
+        self,
+        logdir: str | os.PathLike[str],
+        model: object = None,
+        optimizer: object = None,
+        *,
+        schedule: ScheduleOption = None,
+        include: Patterns = None,
+        exclude: Patterns = None,
+        blocks: BlocksOption = None,
+        traces: int = 0,
+        flight_recorder: bool = False,
+        initial_step: int | None = None,
+    ) -> None:
+        options = Options(
+            logdir, schedule, include, exclude, blocks, traces, flight_recorder, initial_step
+        )
+        if options.plan.uses(PowersThenEpochs):
+            raise ValueError(
+                'schedule: a custom loop has no epochs that the monitor can see. In place of "epoch",'
+                " pass then_every=<the number of steps in an epoch>."
+            )
+        _check_each(model, tree.is_model, "model must be a Keras 3 layer or model, or a tf.Module")
+        _check_each(optimizer, optimizers.is_optimizer, "optimizer must be an optimizer")
+        self._recorder = Recorder(model, options, self._recorded, keras=False)
+        self._recorder.attach(optimizer)
+        self._training = False  # until then, a checkpoint may still be restored
+        self._evaluation: Evaluation | None = None
+        self._batch_size = 1
+
+    @property
+    def step(self) -> int:
+        """The number of training batches so far, which is the step of the next one."""
+        if not self._training:
+            self._recorder.find_step(training=False)
+        return self._recorder.step
+
+    def watch(self, function: Callable[P, R]) -> Callable[P, R]:
+        """Decorate a step, outside any `tf.function`. It returns what it always returned.
+
+        Each call is one training step, or inside `evaluation` one batch of the pass.
+        """
+        if not callable(function):
+            raise TypeError(f"watch decorates a function, not {function!r}")
+        return _Watched(self, function, function)
+
+    @contextlib.contextmanager
+    def evaluation(self, phase: str = "validation", *, run: str | None = None) -> Iterator[None]:
+        """Pool the watched calls inside, and write them once, at the current training step.
+
+        `phase` is "validation", "test" or "train", and `run` the folder under the log folder: by
+        default the phase's name, or "train_evaluation". Any other `phase` is a validation stream
+        of that name.
+        """
+        if self._evaluation is not None:
+            raise RuntimeError("evaluation passes cannot be nested")
+        run = _check_run(
+            run if run is not None else "train_evaluation" if phase == TRAIN else phase
+        )
+        self._evaluation = evaluation = Evaluation(phase if phase in PHASES else "validation", run)
+        self._batch_size = 1
+        try:
+            yield
+        finally:
+            self._evaluation = None
+        if not self._training:
+            self._recorder.find_step(training=False)
+        self._recorder.finish(evaluation, {})
+
+    def log(self, values: Mapping[str, object], *, prefix: str = "") -> None:
+        """Write numbers or matplotlib figures at the step that has just run.
+
+        Inside `evaluation` they join the pass, and numbers are averaged over its batches.
+        """
+        if not isinstance(values, Mapping):
+            raise TypeError(f"log takes a mapping from names to values, not {values!r}")
+        if not tf.executing_eagerly():
+            raise RuntimeError("log takes host-side values. Inside a tf.function, use tfs.scalar.")
+        record, joint = Record(), "/" * prefix[-1:].isalnum()
+        for key, value in tree.leaves(values):
+            name = prefix + joint + key
+            if _is_figure(value):
+                record.images[name] = _rendered(value)
+            elif (number := logs.number(value)) is not None:
+                record.scalars[name] = number
+            else:
+                raise TypeError(f"log: {name!r} is neither a single number nor a matplotlib figure")
+        if self._evaluation is None:
+            self._recorder.note(record.scalars)
+            self._recorder.write(TRAIN, max(self.step - 1, 0), record)
+        else:
+            sized = {name: (n, float(self._batch_size)) for name, n in record.scalars.items()}
+            self._evaluation.pool.add(Measurement(scalars=sized, images=record.images))
+
+    def close(self) -> None:
+        """Close the event files. All that was recorded is on disk without this, too."""
+        self.__exit__(None)
+
+    def __enter__(self: Self) -> Self:
+        return self
+
+    def __exit__(self, error: object, *details: object) -> None:
+        self._recorder.close(failed=error is not None)
+
+    def _recorded(self, step: int, record: Record) -> None:
+        """Called with each record that is written."""
+
+    def _call(self, key: object, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        recorder, call = self._recorder, functools.partial(function, *args, **kwargs)
+        if capture.is_watched():
+            return call()  # part of a larger watched step
+        if not tf.executing_eagerly() or internals.local_replica() is not None:
+            recorder.subject.warn(
+                "a watched function was called inside a tf.function or strategy.run, where nothing "
+                "is recorded. Put @monitor.watch on the outermost function."
+            )
+            return call()
+        if self._evaluation is not None:
+            self._batch_size = capture.batch_size((args, kwargs))
+            return recorder.evaluate(key, self._evaluation, call, (args, kwargs))
+        if not self._training:
+            recorder.find_step(training=True)
+            self._training = True
+        return recorder.train(key, call, (args, kwargs))
+
+
+class _Watched:
+    """A class, so that a watched method binds the `tf.function` inside as Python would."""
+
+    def __init__(self, monitor: BaseMonitor, function: Callable[..., Any], key: object) -> None:
+        self._monitor, self._function, self._key = monitor, function, key
+        functools.update_wrapper(self, function, updated=())
+
+    @internals.unconverted
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return _call(self._monitor, self._key, self._function, args, kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> "_Watched":
+        bind = getattr(self._function, "__get__", None)
+        if instance is None or bind is None:
+            return self
+        return _Watched(self._monitor, bind(instance, owner), (self._key, id(instance)))
+
+
+@internals.unconverted
+def _call(monitor: BaseMonitor, key: object, function: Any, args: Any, kwargs: Any) -> Any:
+    if not tf.executing_eagerly():
+        function = internals.converted_like_caller(function)
+    return monitor._call(key, function, args, kwargs)
+
+
+def _check_each(given: object, test: Callable[[object], bool], rule: str) -> None:
+    for _, value in tree.leaves(given):
+        if value is not None and not test(value):
+            raise TypeError(f"{rule}, or a list or dict of them, not {type(value).__name__}")
+        if type(value).__module__.startswith("tf_keras."):
+            raise TypeError("tfsummaries needs Keras 3: `import keras` in place of tf_keras.")
+
+
+def _check_run(run: object) -> str:
+    parts = run.replace("\\", "/").split("/") if isinstance(run, str) else [""]
+    if any(part in ("", ".", "..") or ":" in part or "\0" in part for part in parts):
+        raise ValueError(f"run must name a folder inside the log folder, not {run!r}")
+    if run == TRAIN:
+        raise ValueError('run="train" holds the training steps; choose another name')
+    return str(run)
+
+
+def _is_figure(value: object) -> bool:
+    module = sys.modules.get("matplotlib.figure")
+    return module is not None and isinstance(value, module.Figure)
+
+
+def _rendered(figure: Any) -> Any:
+    """Pixels, by way of a PNG, which leaves the figure's canvas as it is."""
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png")
+    return np.asarray(tf.io.decode_png(buffer.getvalue()))

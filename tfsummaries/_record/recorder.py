@@ -1,0 +1,237 @@
+"""The core of `Monitor` and `MonitorCallback`: counts steps, decides what is due, and writes."""
+
+import logging
+import os
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tfsummaries._record import capture, cluster, event_files, logs, optimizers, steps
+from tfsummaries._record.capture import Piece, Variant
+from tfsummaries._record.flight import FlightRecorder
+from tfsummaries._record.measurement import Measurement
+from tfsummaries._record.options import Options
+from tfsummaries._record.pooling import Pool
+from tfsummaries._record.records import Composer, Record
+from tfsummaries._record.sampler import Sampler
+from tfsummaries._record.schedules import EverySeconds, PowersThenEpochs
+from tfsummaries._record.selections import TRAIN, Due
+from tfsummaries._record.subject import Subject
+from tfsummaries._record.twins import Twins
+
+Observer = Callable[[int, Record], None]
+
+
+@dataclass
+class Evaluation:
+    """A pass in progress."""
+
+    phase: str
+    run: str
+    pool: Pool = field(default_factory=Pool)
+    batches: int = 0
+
+
+class Recorder:
+    def __init__(self, model: object, options: Options, observer: Observer, *, keras: bool) -> None:
+        self.subject, self.options = Subject(model, options), options
+        self.step = 0  # the number of batches so far
+        self._observer = observer
+        self._sampler = Sampler(self.subject, metrics=keras)
+        self._composer, self._composed_version = Composer(self.subject.arrange), 0
+        self._twins: dict[object, Twins] = {}
+        self._writers: dict[str, event_files.RunWriter] = {}
+        self._flight = FlightRecorder() if options.flight_recorder else None
+        self._asked: dict[int, Due] = {}
+        self._diary: logs.Diary | None = None
+
+    def attach(self, optimizer: object) -> None:
+        """Find the optimizers and the cluster. Raises what must fail before the first step."""
+        subject = self.subject
+        subject.changed()
+        subject.optimizers = optimizers.find(subject.model, optimizer)
+        subject.strategy = cluster.find_strategy(subject)
+        self._refuse_timers()
+        if cluster.is_chief(subject.strategy):
+            event_files.check_writable(self.options.logdir)
+
+    def find_step(self, *, training: bool, resumed: bool = False) -> None:
+        """Take up the count, as late as possible, so that a checkpoint has been restored."""
+        if self.options.initial_step is not None:
+            self.step = self.options.initial_step
+        else:
+            doubt = ""
+            with self.subject.guard("find the current step; pass initial_step="):
+                self.step, doubt = steps.resume(self.subject)
+                if training and not self.step and self._has_a_past(resumed):
+                    doubt = "this seems to continue or repeat a run, but no step count was restored"
+            if doubt:
+                self.subject.warn(
+                    f"steps start at {self.step}, which may be wrong: {doubt}. Pass initial_step= "
+                    "to say where they start."
+                )
+        if training:
+            self.options.initial_step = None  # later runs carry on from this one
+            self._asked.clear()
+            self._diary = logs.Diary(self.step)
+            with self.subject.guard("note the current step"):
+                steps.remember(self.subject, self.step)
+
+    def begin_epoch(self, *, first: bool) -> None:
+        self.options.plan.epoch_start = None if first else self.step
+        if self.options.plan.uses(PowersThenEpochs):
+            self._asked.clear()  # the end of data of unknown length is found by asking too far
+
+    def due(self, step: int) -> Due:
+        """Schedules are asked once about each step, though a group of steps is looked at twice."""
+        if (due := self._asked.get(step)) is None:
+            due = self.options.plan.due(step)
+            if len(self._asked) > 4096:
+                self._asked = {s: d for s, d in self._asked.items() if s >= self.step}
+            self._asked[step] = due
+        return due
+
+    def rests(self, key: object, count: int = 1) -> bool:
+        """Whether the next so many training steps can run untouched."""
+        twins = self._twins.get(key)
+        if twins is None or not twins.can_rest or self._flight:
+            return False
+        return not any(map(self.due, range(self.step, self.step + count)))
+
+    def train(self, key: object, call: Callable[[], Any], arguments: object = None) -> Any:
+        """Run one training step. `key` tells one watched function from another."""
+        if self.rests(key):
+            with capture.activate(None):
+                result = call()
+            self.step += 1
+            return result
+        subject, step = self.subject, self.step
+        due, everything = self.due(step), self.options.plan.everything(TRAIN)
+        wanted = due.plus("scalar") if self._flight else due
+        if key not in self._twins:
+            self._twins[key] = Twins(
+                everything.plus("scalar") if self._flight else everything, False
+            )
+        readings = {}
+        with subject.guard("read the optimizer"):
+            readings = {n: optimizers.Reading(o) for n, o in subject.optimizers.items() if wanted}
+        result, pieces = self._sampler.run(
+            self._twins[key], Variant(wanted, False), call, arguments
+        )
+        self.step += 1
+        self._refuse_timers()
+        if self._diary:
+            with subject.guard("log the model's weights"):
+                self._diary.begin(subject)
+        if wanted:
+            self._record(step, pieces, due, wanted, readings, result)
+        return result
+
+    def evaluate(
+        self, key: object, evaluation: Evaluation, call: Any, arguments: object = None
+    ) -> Any:
+        """Run one batch of an evaluation pass."""
+        due = self.options.plan.everything(evaluation.phase)
+        if not due:
+            with capture.activate(None):
+                return call()
+        twins = self._twins.setdefault((key, evaluation.phase), Twins(due, True))
+        if evaluation.batches:
+            due = replace(due, forms=due.forms - {"histogram", "image"})
+        result, pieces = self._sampler.run(twins, Variant(due, True), call, arguments)
+        evaluation.batches += 1
+        with self.subject.guard("pool an evaluation pass"):
+            evaluation.pool.add(self._sampler.read(pieces, due))
+        return result
+
+    def finish(self, evaluation: Evaluation, scalars: Mapping[str, float]) -> None:
+        record = self._compose(evaluation.pool.result)
+        record.scalars = dict(scalars) | record.scalars
+        self.write(evaluation.run, self.step, record)
+
+    def write(self, run: str, step: int, record: Record, wall_time: float | None = None) -> None:
+        if record and cluster.is_chief(self.subject.strategy):
+            if run not in self._writers:
+                self._writers[run] = event_files.RunWriter(self.folder(run))
+            with self.subject.guard(f"write to {self.options.logdir!r}, so records are being lost"):
+                self._writers[run].write(step, wall_time or time.time(), record)
+            with self.subject.guard("report on a recorded step"):
+                self._observer(step, record)
+
+    def folder(self, run: str) -> str:
+        return os.path.join(self.options.logdir, run)
+
+    def close(self, *, failed: bool = False) -> None:
+        """Files open again on the next write."""
+        if failed and self._flight:
+            for step, wall_time, record in self._flight.drain():
+                self.write(TRAIN, step, record, wall_time)
+        for writer in self._writers.values():
+            with self.subject.guard(f"write to {self.options.logdir!r}, so records are being lost"):
+                writer.close()
+        diary, self._diary = self._diary, None
+        if diary:
+            with self.subject.guard("note the current step"):
+                steps.remember(self.subject, self.step)
+                diary.end(self.step)
+
+    def note(self, scalars: Mapping[str, float]) -> None:
+        if self._diary and logs.logger.isEnabledFor(logging.INFO):
+            self._diary.metrics |= scalars
+
+    def _record(
+        self, step: int, pieces: list[Piece], due: Due, wanted: Due, readings: Any, result: object
+    ) -> None:
+        subject, now, marks = self.subject, time.time(), {}
+        with subject.guard("read the optimizer"):
+            used = [name for name, o in subject.optimizers.items() if id(o) in subject.applied]
+            marks = optimizers.scalars((n, readings[n]) for n in used or readings if n in readings)
+
+        def record_of(selected: Due) -> Record:
+            record = self._compose(
+                lambda: self._sampler.read(pieces, selected),
+                result if self._sampler.metrics else None,
+            )
+            record.scalars = marks | record.scalars
+            return record
+
+        scheduled = record_of(due) if due else Record()
+        due_now = [(step, now, scheduled)]
+        if self._flight:
+            full = scheduled if due.covers(wanted) else record_of(replace(wanted, forms=_SCALARS))
+            with subject.guard("run the flight recorder"):
+                due_now = self._flight.observe(step, now, full, scheduled)
+        for at, wall_time, record in due_now:
+            self.write(TRAIN, at, record, wall_time)
+
+    def _compose(self, read: Callable[[], Measurement], keras_logs: object = None) -> Record:
+        subject, measurement, record = self.subject, Measurement(), Record()
+        with subject.guard("read the statistics"):
+            measurement = read()
+        # Even with nothing to give, since the other workers wait for this one.
+        with subject.guard("gather the other workers' statistics"):
+            measurement = cluster.gather(subject.strategy, measurement)
+        with subject.guard("lay out the statistics"):
+            if self._composed_version != subject.version:
+                self._composer, self._composed_version = Composer(subject.arrange), subject.version
+            record = self._composer.compose(measurement)
+            running = logs.numbers(keras_logs)
+            own = {k: measurement.metrics.get(k, (v,))[0] for k, v in running.items()}
+            record.scalars = own | record.scalars
+            self.note(own | {name: value for name, (value, _) in measurement.scalars.items()})
+        return record
+
+    def _has_a_past(self, resumed: bool) -> bool:
+        fresh = TRAIN not in self._writers and cluster.is_chief(self.subject.strategy)
+        return resumed or (fresh and event_files.holds_a_run(self.folder(TRAIN)))
+
+    def _refuse_timers(self) -> None:
+        if cluster.has_workers(self.subject.strategy) and self.options.plan.uses(EverySeconds):
+            raise ValueError(
+                "schedule: every_seconds cannot be used with several workers, whose clocks would "
+                "choose different steps. Use a number of steps."
+            )
+
+
+_SCALARS = frozenset({"scalar"})

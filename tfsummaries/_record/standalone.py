@@ -1,0 +1,129 @@
+"""Summaries without a monitor: serialised inside the graph, for a writer or a `Session`."""
+
+import collections
+import functools
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfsummaries import _schema
+from tfsummaries._record import buckets, internals, items, packing, records, summaries, unpacking
+from tfsummaries._record.items import Item
+from tfsummaries._record.packing import Slot
+from tfsummaries._record.selections import PHASES
+
+_RATIOS = {"gradient": "gradient_ratio", "update": "update_ratio"}
+
+_composer = records.Composer()
+
+
+def write(make: Callable[[], list[Item]], step: Any) -> None:
+    """To the default writer, as `tf.summary.*` would. Nothing is computed unless it records."""
+
+    def record() -> tf.Tensor:
+        with internals.off_the_tape():
+            found = number_repeats(make(), collections.Counter())
+            if tf.executing_eagerly():
+                serialised = _serialise_on_host(found)
+            else:
+                serialised = tf.stack(list(serialise(found).values()))
+        with tf.summary.record_if(True):
+            tf.summary.experimental.write_raw_pb(serialised, step)
+        return tf.constant(True)
+
+    internals.smart_cond(tf.summary.should_record_summaries(), record, lambda: tf.constant(False))
+
+
+def number_repeats(found: Iterable[Item], seen: collections.Counter[object]) -> list[Item]:
+    """Names count as repeats only within a phase, so `loss` can be in train and in test."""
+    numbered = []
+    for item in found:
+        keys = [(item.entry.series, phase) for phase in item.entry.collections & PHASES]
+        repeat = 1 + max(seen[key] for key in keys)
+        for key in keys:
+            seen[key] = repeat
+        row = unpacking.renamed(item.entry.row, repeat)
+        numbered.append(replace(item, entry=replace(item.entry, row=row)))
+    return numbered
+
+
+def _pack(found: list[Item]) -> tuple[packing.Spec, list[tf.Tensor]]:
+    return packing.pack((item, frozenset(item.entry.forms)) for item in found)
+
+
+def _serialise_on_host(found: list[Item]) -> bytes:
+    spec, payload = _pack(found)
+    return _composer.compose(unpacking.View([spec]).read([payload])).serialised()
+
+
+def serialise(found: list[Item]) -> dict[str, tf.Tensor]:
+    """By form, a scalar string tensor that holds a `Summary`. The items are those of one op."""
+    entry = found[0].entry
+    if entry.table in (items.SCALAR, items.IMAGE):
+        make = _scalar if entry.table == items.SCALAR else _image
+        return {entry.forms[0]: merged([make(item.entry.row.name, item.value) for item in found])}
+    spec, (vector,) = _pack(found)
+    result = {} if entry.table == items.HISTOGRAM else {"scalar": _table(spec.slots, vector)}
+    if slots := [slot for slot in spec.slots if slot.grid is not None]:
+        tags = [unpacking.tag_of(entry.kind, slot.entry.row.name) for slot in slots]
+        cells = np.array([slot.grid for slot in slots])[:, None] + np.arange(buckets.GRID_SIZE)
+        result["histogram"] = _histograms()(tf.constant(tags), tf.gather(vector, cells))
+    return result
+
+
+def merged(parts: list[tf.Tensor]) -> tf.Tensor:
+    return tf.raw_ops.MergeSummary(inputs=parts)
+
+
+def _summary(tag: Any, tensor: tf.Tensor, metadata: Any) -> tf.Tensor:
+    """The raw op, because the public ones put name scopes into the tag."""
+    serialised = metadata.SerializeToString()
+    return tf.raw_ops.TensorSummaryV2(
+        tag=tag, tensor=tensor, serialized_summary_metadata=serialised
+    )
+
+
+def _scalar(tag: str, value: tf.Tensor) -> tf.Tensor:
+    return _summary(tag, tf.cast(value, tf.float32), summaries.SCALARS)
+
+
+def _image(tag: str, pixels: tf.Tensor) -> tf.Tensor:
+    size = tf.strings.as_string(tf.shape(pixels))
+    return _summary(tag, tf.stack([size[1], size[0], tf.io.encode_png(pixels)]), summaries.IMAGES)
+
+
+def _table(slots: tuple[Slot, ...], vector: tf.Tensor) -> tf.Tensor:
+    entry = slots[0].entry
+    cells = np.array([[slot.cells.get(c, -1) for c in _schema.STATISTICS] for slot in slots])
+    divisors = np.full_like(cells, packing.ONE)
+    if entry.kind in _RATIOS:
+        ratio, norm, weight = map(
+            _schema.STATISTICS.index, (_RATIOS[entry.kind], "l2_norm", "weight_norm")
+        )
+        known = cells[:, weight] >= 0
+        cells[known, ratio], divisors[known, ratio] = cells[known, norm], cells[known, weight]
+    layout, kept = records.lay_out(
+        entry.table, entry.kind, [s.entry.row for s in slots], cells >= 0
+    )
+    cells = np.where(cells >= 0, cells, packing.NAN)
+    matrix = tf.gather(vector, cells[:, kept]) / tf.gather(vector, divisors[:, kept])
+    fixed = tf.compat.v1.Summary()
+    summaries.add_layout(fixed, layout)
+    table = _summary(layout.table_tag, matrix, summaries.PACKED)
+    return merged([tf.constant(fixed.SerializeToString()), table])
+
+
+@functools.cache
+def _histograms() -> Callable[[tf.Tensor, tf.Tensor], tf.Tensor]:
+    def one(pair: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
+        return _summary(pair[0], buckets.to_rows_in_graph(pair[1]), summaries.HISTOGRAMS)
+
+    def histograms(tags: tf.Tensor, grids: tf.Tensor) -> tf.Tensor:
+        with tf.device("CPU:0"):
+            return merged([tf.map_fn(one, (tags, grids), fn_output_signature=tf.string)])
+
+    specs = tf.TensorSpec([None], tf.string), tf.TensorSpec([None, buckets.GRID_SIZE], tf.float64)
+    return internals.trace_shared(histograms, *specs)
