@@ -1,0 +1,56 @@
+# Each target makes the virtual environment that it needs, under .venv/.
+PYTHON ?= python3
+PORT ?= 6006
+DEMO := .venv/demo/bin
+DEV := .venv/dev/bin
+OLDEST := .venv/oldest/bin
+LOGS := logs/demo
+SERVE := $(DEMO)/tensorboard --logdir $(LOGS) --host localhost --port $(PORT)
+TAB := http://localhost:$(PORT)/\#tfsummaries&p.tfsummaries.run=plain%2Ftrain
+
+export TF_CPP_MIN_LOG_LEVEL ?= 3
+
+.PHONY: demo test lint lint-web test-oldest bench
+
+demo: .venv/demo/installed
+	rm -rf $(LOGS)
+	$(DEMO)/python examples/demo.py $(LOGS)
+	$(DEMO)/tfsummaries export $(LOGS) -o $(LOGS)/scalars.csv
+	$(DEMO)/tfsummaries export $(LOGS) -o $(LOGS)/stats.csv --table stats
+	@# The status 1 means findings, which the plain network is there to give.
+	$(DEMO)/tfsummaries doctor $(LOGS) || [ $$? -eq 1 ]
+	@if [ -t 0 ] && [ -t 1 ]; then \
+		printf '\nThe Blocks tab (Ctrl-C stops it): %s\n\n' '$(TAB)'; $(SERVE); \
+	else \
+		printf '\nTo see the Blocks tab, run\n    %s\nand open %s\n' '$(SERVE)' '$(TAB)'; \
+	fi
+
+test: .venv/dev/installed
+	$(DEV)/python -m pytest -n 2 --dist loadfile $(ARGS)
+
+lint: .venv/dev/installed
+	$(DEV)/ruff check .
+	$(DEV)/ruff format --check .
+	$(DEV)/mypy
+
+# Needs Node.js 20 or later.
+lint-web:
+	npm ci --no-audit --no-fund
+	npm run check
+
+# The recorder's tests on the oldest TensorFlow and Keras that pyproject.toml admits.
+test-oldest: .venv/oldest/installed
+	$(OLDEST)/python -m pytest -n 2 --dist loadfile tests/record $(ARGS)
+
+bench: .venv/dev/installed
+	$(DEV)/python benchmarks/recording.py
+	$(DEV)/python benchmarks/reading.py
+
+.venv/demo/installed: INSTALL = -e '.[examples]'
+.venv/dev/installed: INSTALL = -e '.[dev]'
+.venv/oldest/installed: INSTALL = -e . pytest pytest-xdist hypothesis \
+	'tensorflow==2.18.0' 'keras==3.8.0' 'tensorboard==2.18.0' 'numpy==1.26.*'
+.venv/%/installed: pyproject.toml
+	$(PYTHON) -m venv .venv/$*
+	.venv/$*/bin/python -m pip install --quiet --disable-pip-version-check $(INSTALL)
+	touch $@
