@@ -80,7 +80,7 @@ class OpenRun:
         self.run = copy.copy(live)  # Shares the index, which a refresh replaces and never alters.
         self.version = uuid.uuid4().hex  # Unlike a counter, it survives a restart of the server.
         self.nbytes = live.nbytes + _RUN_BYTES
-        self._cache = cache
+        self.cache = cache
         self._selection = Selection(self.run)
         self._tables: dict[tuple[str, str], Table] = {}
         self._lock = threading.Lock()
@@ -104,7 +104,7 @@ class OpenRun:
     def table(self, kind: str, table: str = STATS) -> Table:
         with self._lock:
             if (kind, table) not in self._tables:
-                self._tables[kind, table] = Table(self.run, kind, table, self._cache, self.name)
+                self._tables[kind, table] = Table(self.run, kind, table, self.cache, self.name)
             return self._tables[kind, table]
 
 

@@ -36,7 +36,7 @@ def describe_run(source: OpenRun) -> dict[str, Any]:
         "name": source.name,
         "version": source.version,
         "kinds": kinds,
-        "pathKinds": list(run.kinds(PATHS)),
+        "paths": {kind: {"statistics": run.statistics(kind, PATHS)} for kind in run.kinds(PATHS)},
         "loss": loss_tag,
         "notices": _notices(run),
         "steps": functools.reduce(np.union1d, steps, np.zeros(0, np.int64)),

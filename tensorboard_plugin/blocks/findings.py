@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from tensorboard_plugin.blocks.cache import Cache
 from tensorboard_plugin.blocks.catalog import OpenRun
 from tensorboard_plugin.blocks.thinning import Array, Steps, nearest
 from tfsummaries._diagnose import Finding, diagnose_run
@@ -27,16 +26,16 @@ _STATISTICS = {
 _one_at_a_time = threading.Lock()
 
 
-def findings(source: OpenRun, cache: Cache) -> dict[str, Any]:
+def findings(source: OpenRun) -> dict[str, Any]:
     key = ("findings", source.version)
     with _one_at_a_time:
-        if (found := cache.get(key)) is None:
-            found = _diagnose(source, cache)
-            cache.put(key, found, len(str(found)))
+        if (found := source.cache.get(key)) is None:
+            found = _diagnose(source)
+            source.cache.put(key, found, len(str(found)))
     return found
 
 
-def _diagnose(source: OpenRun, cache: Cache) -> dict[str, Any]:
+def _diagnose(source: OpenRun) -> dict[str, Any]:
     tables = [source.table(kind) for kind in source.run.kinds()]
     steps, note = None, ""
     if (cells := sum(len(table.rows) * len(table.steps) for table in tables)) > MOST_CELLS:
@@ -45,7 +44,7 @@ def _diagnose(source: OpenRun, cache: Cache) -> dict[str, Any]:
             f"From {len(steps):,} steps of this long run, among them its peaks and its first "
             "non-finite value. “tfsummaries doctor” reads them all."
         )
-    run: Any = _Excerpt(source, steps, cache)
+    run: Any = _Excerpt(source, steps)
     diagnosis = diagnose_run(run)
     found = [_for_page(finding) for finding in diagnosis.findings]
     return {"findings": found, "skipped": dict(diagnosis.skipped), "note": note}
@@ -54,8 +53,8 @@ def _diagnose(source: OpenRun, cache: Cache) -> dict[str, Any]:
 class _Excerpt:
     """A run whose histories have only some steps, and are kept from one diagnosis to the next."""
 
-    def __init__(self, source: OpenRun, steps: Steps | None, cache: Cache) -> None:
-        self._source, self._steps, self._cache = source, steps, cache
+    def __init__(self, source: OpenRun, steps: Steps | None) -> None:
+        self._source, self._steps = source, steps
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._source.run, name)
@@ -68,14 +67,14 @@ class _Excerpt:
         if self._steps is not None:
             stamps = stamps[np.isin(found.steps, self._steps)]
         key = ("excerpt", found.key, None if statistics is None else tuple(statistics))
-        old_stamps, old = self._cache.get(key) or (stamps[:0], found.blank)
+        old_stamps, old = self._source.cache.get(key) or (stamps[:0], found.blank)
         known = {stamp: place for place, stamp in enumerate(map(tuple, old_stamps.tolist()))}
         places = np.array([known.get(s, -1) for s in map(tuple, stamps.tolist())], np.int64)
         history = self._source.run.history(kind, table, statistics, stamps[places < 0, 0])
         if (places >= 0).any():
             history = _merged(old, places, history)
         nbytes = history.present.size * (8 * len(history.columns) + 2) + 2 * stamps.nbytes
-        self._cache.put(key, (stamps, history), nbytes)
+        self._source.cache.put(key, (stamps, history), nbytes)
         return history
 
 

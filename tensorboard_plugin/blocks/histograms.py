@@ -9,7 +9,6 @@ from tensorboard_plugin.blocks import thinning
 from tensorboard_plugin.blocks.catalog import OpenRun
 from tensorboard_plugin.blocks.query import Query
 from tensorboard_plugin.blocks.thinning import Array, Intervals
-from tfsummaries._read import Run
 
 BUCKETS = 56
 _AT_ONCE = 256
@@ -18,26 +17,34 @@ _AT_ONCE = 256
 def histograms(source: OpenRun, query: Query) -> dict[str, Any]:
     """`shares[interval, bucket]` is the largest share that any of its steps had in the bucket."""
     run = source.run
-    tag = run.histogram_tag(query.choice("kind", run.kinds()), query.text("name"))
-    steps = run.histogram_steps(tag) if tag else np.zeros(0, np.int64)
+    tag = run.histogram_tag(query.choice("kind", run.kinds()), query.text("name")) or ""
+    steps = run.histogram_steps(tag)
     intervals = thinning.cut(steps, *query.step_range(), query.bins())
-    ranges = [(found[0, 0], found[-1, 1]) for _, found in _filled(run, tag, intervals)]
+    ranges = [(found[0, 0], found[-1, 1]) for _, found in _filled(source, tag, intervals)]
     edges = common_edges(np.array(ranges or [(0.0, 0.0)]))
     shares = np.zeros((len(intervals), BUCKETS))
-    for interval, buckets in _filled(run, tag, intervals):
+    for interval, buckets in _filled(source, tag, intervals):
         np.maximum(shares[interval], shares_between(buckets, edges), out=shares[interval])
     return {**intervals.ends(), "edges": edges, "shares": shares}
 
 
-def _filled(run: Run, tag: str | None, intervals: Intervals) -> Iterator[tuple[int, Array]]:
-    """Each histogram's interval, and its buckets that hold something."""
-    first_steps = intervals.ends()["first"]
+def _filled(source: OpenRun, tag: str, intervals: Intervals) -> Iterator[tuple[int, Array]]:
+    """Each histogram's interval, and its buckets that hold something. Each is read only once."""
+    index = source.run.catalog()
+    wall_times = index.spans["wall_time"][index.histogram_spans(tag)]
     for indexes, _, _ in intervals.pieces(_AT_ONCE):
-        for histogram in run.histograms(tag or "", intervals.steps[indexes]):
-            buckets = histogram.buckets
-            buckets = buckets[(buckets[:, 2] > 0) & np.isfinite(buckets).all(axis=1)]
-            if len(buckets):
-                yield int(np.searchsorted(first_steps, histogram.step, "right")) - 1, buckets
+        stamps = zip(intervals.steps[indexes].tolist(), wall_times[indexes].tolist(), strict=True)
+        keys = {step: (source.name, tag, step, wall_time) for step, wall_time in stamps}
+        found = {step: source.cache.get(key) for step, key in keys.items()}
+        absent = [step for step, buckets in found.items() if buckets is None]
+        for one in source.run.histograms(tag, absent) if absent else ():
+            kept = one.buckets[(one.buckets[:, 2] > 0) & np.isfinite(one.buckets).all(axis=1)]
+            found[one.step] = kept
+            source.cache.put(keys[one.step], kept, kept.nbytes)
+        owners = np.searchsorted(intervals.bounds, indexes, "right") - 1
+        for interval, buckets in zip(owners.tolist(), found.values(), strict=True):
+            if buckets is not None and len(buckets):
+                yield interval, buckets
 
 
 def common_edges(ranges: Array) -> Array:

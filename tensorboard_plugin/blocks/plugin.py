@@ -69,7 +69,7 @@ class BlocksPlugin(base_plugin.TBPlugin):
         }
         routes = {path: self._in_turn(answer) for path, answer in answers.items()}
         # These two are slow and take turns of their own, so that they never hold up a picture.
-        routes["/findings"] = lambda query: _packed(findings(run(query), catalog.cache))
+        routes["/findings"] = lambda query: _packed(findings(run(query)))
         routes["/csv"] = self._csv
         files = [path for path in _STATIC.rglob("*") if path.suffix in _MIME_TYPES]
         return {

@@ -202,7 +202,7 @@ def _ratio(ours: Curves, theirs: Curves) -> Curves:
     gaps = np.abs(dense[thinning.nearest(dense, steps)] - steps)
     # Past its end, a run has nothing to be compared with.
     near = gaps <= np.diff(dense).max(initial=1)
-    steps = steps[near]
+    steps, lines = steps[near], lines if near.any() else []
 
     def read(indexes: Indexes) -> Cells:
         top, bottom = (c.read(thinning.nearest(c.steps, steps[indexes])) for c in (ours, theirs))

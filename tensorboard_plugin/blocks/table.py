@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from tensorboard_plugin.blocks.cache import Cache
 from tensorboard_plugin.blocks.thinning import Array, Cells, Indexes
 from tfsummaries import _rollup
-from tfsummaries._read import History, Run
+from tfsummaries._read import History, Run, StepRange
 from tfsummaries._schema import INTEGER_STATISTICS
 
 Groups = tuple[tuple[int, ...], ...]
@@ -130,8 +130,8 @@ class Table:
 
     def _load(self, names: Sequence[str], steps: NDArray[np.int64]) -> Columns:
         """More than was asked for: whatever a roll-up of it would need next."""
-        wanted = self._with_inputs(names)
-        history = self._run.history(self._kind, self._table, [*wanted, *_COUNTS], steps)
+        wanted, span = self._with_inputs(names), StepRange(int(steps[0]), int(steps[-1]))
+        history = self._run.history(self._kind, self._table, [*wanted, *_COUNTS], span)
         found = {name: history.column(name).T for name in wanted}
         return {**found, BROKEN: history.non_finite().T, PRESENT: history.present.T}
 

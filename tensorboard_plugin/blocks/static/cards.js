@@ -15,6 +15,7 @@ import { onChange, state, update } from "./state.js";
  * @property {string} name
  * @property {string} block
  * @property {string} note
+ * @property {number} lines How many its legend will have, at most.
  * @property {(pixels: number) => Promise<Track[]>} tracks
  */
 
@@ -45,10 +46,12 @@ export function cardGrid(context, cards) {
  * @param {Card} card
  * @param {number} width
  */
-function lazyCard(context, { name, note, tracks }, width) {
+function lazyCard(context, { name, note, lines, tracks }, width) {
   const body = div("card-body waiting");
   const node = panel("card", [el("h3", {}, clipped(name)), span("note", note)], body);
   node.dataset.name = name;
+  // Known before it is drawn, so that neither drawing nor a reload moves the page.
+  node.style.setProperty("--lines", `${lines}`);
   whenInView(node, context.signal, async () => {
     try {
       const found = await tracks(width);
@@ -109,6 +112,7 @@ export function blockCards(context, lines) {
   const cards = [...sizes].map(([block, size]) => ({
     name: block,
     block,
+    lines: context.runs.length > 1 ? context.runs.length : size,
     note: size === 1 ? "1 tensor" : `${size} tensors`,
     tracks: (/** @type {number} */ pixels) => blockTracks(context, block, pixels),
   }));

@@ -41,12 +41,20 @@ export function runColors(catalog) {
 }
 
 /**
+ * What the view draws on, by kind. A run that has only one of the two offers that everywhere.
+ * @param {RunInfo} run
+ */
+function tablesOf({ kinds, paths }) {
+  const [wanted, other] = state.view === "paths" ? [paths, kinds] : [kinds, paths];
+  return Object.keys(wanted).length ? wanted : other;
+}
+
+/**
  * The kinds that the view can show. Comparisons keep to those that the runs share, if any.
  * @param {RunInfo[]} runs
  */
 export function kindsFor(runs) {
-  const own = Object.keys(runs[0].kinds);
-  if (state.view === "paths" && runs[0].pathKinds.length) return runs[0].pathKinds;
+  const own = Object.keys(tablesOf(runs[0]));
   if (state.view === "profile") {
     const usual = PROFILE_KINDS.filter((kind) => own.includes(kind));
     return usual.length ? usual : own;
@@ -61,7 +69,7 @@ export function kindsFor(runs) {
  */
 export function statisticsFor(runs, kind) {
   const kinds = ["profile", "tensor"].includes(state.view) ? kindsFor(runs) : [kind];
-  return [...new Set(kinds.flatMap((name) => runs[0].kinds[name]?.statistics ?? []))];
+  return [...new Set(kinds.flatMap((name) => tablesOf(runs[0])[name]?.statistics ?? []))];
 }
 
 /**

@@ -22,8 +22,9 @@ const IDLE_MS = 600;
 const sidebar = makeSidebar();
 const toolbar = makeToolbar();
 const notices = el("div", { class: "notices", role: "status" });
+const failure = div("failure");
 const content = el("div", { id: "view", role: "tabpanel" });
-const scroller = el("div", { id: "scroller" }, notices, content);
+const scroller = el("div", { id: "scroller" }, failure, notices, content);
 
 /** @type {Promise<Catalog>} */
 let catalog;
@@ -31,7 +32,8 @@ let catalog;
 let infos = new Map();
 /** @type {AbortController | null} */
 let drawing = null;
-let shown = { controller: new AbortController(), view: "", data: "", width: 0 };
+let shown = { controller: new AbortController(), view: "", data: "" };
+let drawnWidth = 0;
 let stale = false;
 
 /** @param {string} name */
@@ -52,7 +54,8 @@ async function load() {
 async function build(signal) {
   const { found, runs, data } = await load();
   signal.throwIfAborted();
-  const width = scroller.clientWidth - 2 * PADDING;
+  sidebar.node.hidden = !runs.length;
+  const width = (drawnWidth = scroller.clientWidth) - 2 * PADDING;
   const context = runs.length ? makeContext(found, runs, width, signal) : null;
   const usable = context?.run.steps.length && context.kind ? context : null;
   sidebar.show(found, context);
@@ -81,10 +84,10 @@ function readAhead({ run, kind, statistic, signal }) {
 
 /** Build the view aside, and swap it in whole. */
 async function draw() {
-  if (!scroller.clientWidth) return;
+  drawnWidth = scroller.clientWidth;
+  if (!drawnWidth) return; // Our tab is hidden. It is drawn when it next shows.
   drawing?.abort();
   const controller = (drawing = new AbortController());
-  const width = scroller.clientWidth;
   stale = false;
   content.ariaBusy = "true";
   const { node, data } = await build(controller.signal).catch((error) => ({
@@ -96,7 +99,7 @@ async function draw() {
   hideTip();
   refill(content, node);
   if (shown.view !== state.view) scroller.scrollTop = 0;
-  shown = { controller, view: state.view, data, width };
+  shown = { controller, view: state.view, data };
   drawing = null;
   content.dataset.view = state.view;
   content.ariaBusy = "false";
@@ -114,10 +117,18 @@ function react(changed) {
 
 async function reload() {
   if (drawing) return void setTimeout(reload, 500);
+  const before = { catalog, infos };
   catalog = fresh("runs");
   infos = new Map();
-  const { data } = await load().catch(() => ({ data: null }));
-  if (data !== shown.data) draw();
+  try {
+    const { data } = await load();
+    fill(failure);
+    if (data !== shown.data) draw();
+  } catch (error) {
+    // What is on the page is still true, so it stays.
+    ({ catalog, infos } = before);
+    fill(failure, errorBox(error));
+  }
 }
 
 function applyTheme() {
@@ -150,14 +161,13 @@ export async function render() {
   onReload(reload);
   onThemeChange(() => {
     applyTheme();
-    shown.width = 0; // If our tab is hidden, it is drawn when it next shows.
     draw();
   });
   let resized = 0;
   new ResizeObserver(() => {
     clearTimeout(resized);
     if (!drawing && !shown.view) draw();
-    else resized = setTimeout(() => scroller.clientWidth !== shown.width && draw(), 100);
+    else resized = setTimeout(() => scroller.clientWidth !== drawnWidth && draw(), 100);
   }).observe(scroller);
   scroller.addEventListener("scroll", hideTip);
 }

@@ -157,7 +157,6 @@ export function makeSidebar() {
    * @param {Context | null} context
    */
   function show(catalog, context) {
-    node.hidden = !context;
     runs.show(catalog);
     controls.hidden = !context?.kind;
     if (!context) return;

@@ -55,7 +55,7 @@
  * @property {string} name
  * @property {string} version Changes when the run's data does.
  * @property {Record<string, {statistics: string[], estimated: boolean}>} kinds
- * @property {string[]} pathKinds
+ * @property {Record<string, {statistics: string[]}>} paths By kind, as `kinds` is.
  * @property {string} loss The tag of the loss, or "".
  * @property {string[]} notices
  * @property {Float64Array} steps Every recorded step.

@@ -11,7 +11,7 @@ import { blockRows, closeUp } from "./overview.js";
 
 /** @param {import("../types.js").Context} context */
 export async function pathsView(context) {
-  if (!context.run.pathKinds.length) {
+  if (!Object.keys(context.run.paths).length) {
     return explanation(
       "This run has no residual merges",
       el(
@@ -30,7 +30,8 @@ export async function pathsView(context) {
   const scale = byRatio(series, ones, "");
   const label = `${measure(context.kind, "l2_norm")}: largest branch ÷ shortcut`;
   const options = { label, gutter: gutterFor(series.lines), detail: closeUp(context, query) };
-  const cards = series.lines.map(({ name, block }) => ({
+  const cards = series.lines.map(({ name, block, size }) => ({
+    lines: size + 1,
     name,
     block,
     note: name.startsWith(block) ? "" : block,
