@@ -4,9 +4,10 @@
     python benchmarks/fuzz_reader.py -max_total_time=600 -timeout=10
 
 Random bytes would never pass a checksum, so an input is a list of payloads, which are framed here.
-Its first bytes say how often they repeat, and where the framed file is then damaged or cut.
+Its first bytes say whether they repeat, where the file is damaged or cut, and how it is read.
 """
 
+import itertools
 import struct
 import sys
 import tempfile
@@ -20,7 +21,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 with atheris.instrument_imports(include=["tfsummaries"], enable_loader_override=False):
     from tfsummaries._output.delimited import csv_chunks
-    from tfsummaries._read import Run, inventory, long, storage
+    from tfsummaries._read import InputError, Run, inventory, long, storage
     from tfsummaries._read.export import Export
     from tfsummaries._read.filters import Filters
 
@@ -30,7 +31,8 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 
 SEPARATOR = b"\xf5\xf6"
 OPTIONS = struct.Struct("<BHH4s")  # flags, where to damage, where to cut, the damage
-LATEST, REPEAT, DAMAGE, CUT, RAW = (1 << bit for bit in range(5))
+LATEST, REPEAT, DAMAGE, CUT, RAW = (1 << bit for bit in range(5))  # the top three choose a way
+TABLES = list(long.COLUMNS)
 
 
 def event_file(data: bytes) -> bytes:
@@ -39,19 +41,25 @@ def event_file(data: bytes) -> bytes:
     if not flags & RAW:
         body = b"".join(map(synthetic.frame, body.split(SEPARATOR)))
     if flags & REPEAT and len(body) < 400:
-        body *= 100
+        body *= 1 + 6000 // (len(body) + 1)  # just enough for the bulk path
     if flags & DAMAGE and body:
         body = body[: damaged % len(body)] + damage + body[damaged % len(body) + 4 :]
     return body[:cut] if flags & CUT else body
 
 
-def read_everything(data: bytes) -> None:
+def read_one_way(data: bytes) -> None:
     """Whatever the bytes, there is no exception and no warning, and the readers agree."""
     if len(data) < OPTIONS.size:
         return
-    files = [storage.MemoryFile("empty", b""), storage.MemoryFile("fuzzed", event_file(data))]
-    run, latest = Run(".", lambda: files), bool(data[0] & LATEST)
-    points = sum(len(run.scalars(tag).steps) for tag in run.scalar_tags())
+    files = [storage.MemoryFile("fuzzed", event_file(data))]
+    run, way = Run(".", lambda: files), data[0] >> 5
+    if way >= len(TABLES):
+        view(run)
+    else:
+        export(run, TABLES[way], latest=bool(data[0] & LATEST))
+
+
+def view(run: Run) -> None:
     for tag in run.histogram_tags()[:3]:
         run.histograms(tag)
     for table in ("stats", "paths", "traces", "inputs"):
@@ -62,14 +70,19 @@ def read_everything(data: bytes) -> None:
     run.block_order()
     run.notices()
 
-    export = Export([run], list(long.COLUMNS), Filters(latest=latest))
-    export.survey()
-    inventory.sections(export.streams[0])
-    for table in export.tables:
-        batches = list(export.batches(table))
-        if table == long.SCALARS and latest:
-            assert sum(len(batch["step"]) for batch in batches) == points
-        b"".join(csv_chunks(export.columns(table), batches)).decode()
+
+def export(run: Run, table: str, *, latest: bool) -> None:
+    try:
+        tables = Export([run], [table], Filters(latest=latest))
+    except InputError:  # not an event file
+        return
+    tables.survey()
+    inventory.sections(tables.streams[0])
+    batches = list(tables.batches(table))
+    if table == long.SCALARS and latest:
+        points = sum(len(run.scalars(tag).steps) for tag in run.scalar_tags())
+        assert sum(len(batch["step"]) for batch in batches) == points
+    b"".join(csv_chunks(tables.columns(table), batches)).decode()
 
 
 def seeds() -> list[list[Summary.Value]]:
@@ -100,10 +113,11 @@ def main() -> None:
             summary = Summary(value=values)
             events = [Event(step=step, wall_time=1.5, summary=summary) for step in (300, 200)]
             body = SEPARATOR.join(event.SerializeToString() for event in events)
-            for flags in (LATEST, REPEAT, REPEAT | DAMAGE | CUT):
+            for way, mode in itertools.product(range(6), (LATEST, REPEAT | DAMAGE | CUT)):
+                flags = way << 5 | mode
                 seed = OPTIONS.pack(flags, 5000, 9000, bytes(4)) + body
                 Path(corpus, f"{number}-{flags}").write_bytes(seed)
-        atheris.Setup([*sys.argv, "-max_len=4096", corpus], read_everything)
+        atheris.Setup([*sys.argv, "-max_len=4096", corpus], read_one_way)
         atheris.Fuzz()
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -87,11 +88,12 @@ class Catalog:
                 yield histogram
 
     def histograms_in(
-        self, number: int, data: bytes, places: Iterable[int]
+        self, number: int, data: bytes, places: Sequence[int]
     ) -> Iterator[tuple[str, Histogram]]:
         """Some of the histograms of a fetched span, with their tags."""
         step, wall_time, group = self.spans[number].item()[:3]
-        extents = [found[1:] for found in wire.fields(data, 0, len(data))]
+        fields = itertools.islice(wire.fields(data, 0, len(data)), max(places, default=0) + 1)
+        extents = [found[1:] for found in fields]
         for place in places:
             tag, histogram = self.groups[group].tags[place], None
             with contextlib.suppress(wire.MalformedError):
