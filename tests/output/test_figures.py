@@ -162,6 +162,7 @@ def test_train_and_validation_share_a_panel(tmp_path, by_epoch, unit):
     write_experiment(tmp_path, BLOCKS[:1], [0, 5, 10, 20, 25])
     found = panels(draw(tmp_path, "metrics", by_epoch=by_epoch)[0])
     assert list(found)[:2] == ["loss", "accuracy"] and "gradient_norm/stem" not in found
+    assert len(found["activation_norm"].lines) == 1
     curves = [(1, [0, 5, 10, 20, 25]), (2, [10, 20]), (3, [10, 20])]
     for line, (height, steps) in zip(found["loss"].lines, curves, strict=True):
         expected = [[step / unit, height / (1 + step)] for step in steps]

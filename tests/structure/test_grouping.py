@@ -8,19 +8,11 @@ from keras import layers
 
 from tfsummaries._record.keras.grouping import automatic_blocks
 from tfsummaries._record.keras.merges import find_merges
-
-
-def layer_paths(model, prefix=""):
-    paths = {}
-    for layer in model._flatten_layers(include_self=False, recursive=False):
-        if not isinstance(layer, layers.InputLayer):
-            paths.update(layer_paths(layer, f"{prefix}{layer.name}/"))
-            paths[prefix + layer.name] = layer
-    return paths
+from tfsummaries._record.tree import Tree
 
 
 def blocks_of(model):
-    return automatic_blocks(layer_paths(model), model)
+    return automatic_blocks(Tree(model).layers, model)
 
 
 def names(blocks):

@@ -69,7 +69,7 @@ def heatmap(view: View, kind: str, statistic: str) -> list[Page]:
         note = "Each column shows the largest magnitude of several recorded steps."
     scale = scales.fit(series.values[~series.bad], is_magnitude(statistic), pad=0)
     draw = functools.partial(_draw_heatmap, series, scale, statistic)
-    title = view.label(f"{kind} {statistic} by block and step")
+    title = view.label(f"{_subject(kind, statistic)} by block and step")
     blocks = range(len(series.blocks))
     return paginate(title, blocks, BLOCKS_PER_PAGE, draw, f"{note} {series.caveat}")
 
@@ -80,7 +80,7 @@ def profile(view: View, kind: str, statistic: str, step: int | None) -> list[Pag
     series = block_series([view.history(kind, STATS, steps)], statistic)
     scale = scales.fit(series.values, is_magnitude(statistic))
     draw = functools.partial(_draw_profile, series, scale, statistic)
-    title = view.label(f"{kind} {statistic} by depth")
+    title = view.label(f"{_subject(kind, statistic)} by depth")
     note = f"Blocks run from the input to the output. {series.caveat}"
     return paginate(title, range(len(series.blocks)), BLOCKS_PER_PAGE, draw, note)
 
@@ -109,6 +109,10 @@ def step_colours(count: int) -> Array:
 
 def is_magnitude(statistic: str) -> bool:
     return statistic not in _SIGNED and not statistic.endswith("_fraction")
+
+
+def _subject(kind: str, statistic: str) -> str:
+    return statistic if statistic.startswith(kind) else f"{kind} {statistic}"
 
 
 def _merge_columns(series: BlockSeries) -> BlockSeries:

@@ -23,7 +23,7 @@ from tfsummaries._output.figures.page import (
     paginate,
 )
 from tfsummaries._output.figures.scales import Array
-from tfsummaries._output.view import Steps, View
+from tfsummaries._output.view import Steps, View, training_run
 from tfsummaries._read import InputError
 from tfsummaries._read.conventions import BUCKETS, built_in, recognise
 
@@ -55,6 +55,8 @@ def metric_tags(view: View) -> list[str]:
         return [tag for tag in tags if view.shows_name(tag)]
     conventions = [c for c in (*view.run.conventions, *built_in()) if c.statistic != BUCKETS]
     tags = [tag for tag in tags if tag != _schema.EPOCH and not _BLOCK_NORM.match(tag)]
+    if training_run(view.run.name):  # the norm of a whole pass cannot stand beside a batch's
+        tags = [tag for tag in tags if tag not in map(_schema.norm_tag, _schema.ACTIVATION_KINDS)]
     return [tag for tag in tags if recognise(tag, conventions) is None]
 
 
@@ -179,7 +181,7 @@ def _draw(
         log = bool(finite.size and 0 < finite.min() < finite.max() / _LOG_RANGE)
         scale = scales.fit(finite, log)
         scale.apply(axes, 5)
-        scales.step_axis(axes, xs.min(), xs.max(), 4, whole=unit == "step")
+        scales.step_axis(axes, xs.min(), xs.max(), 5, whole=unit == "step")
         axes.grid(axis="y")
         for curve in panel:
             extra = {"alpha": 0.3, "linewidth": 0.8} if curve.faint else scales.dots(len(curve.x))

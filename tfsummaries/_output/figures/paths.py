@@ -18,9 +18,9 @@ from tfsummaries._output.figures.page import (
     Margins,
     Page,
     Sheet,
-    chunks,
     grid_width,
     paginate,
+    split_evenly,
 )
 from tfsummaries._output.figures.scales import Array, Scale
 from tfsummaries._output.view import Steps, View
@@ -48,7 +48,7 @@ def over_time(view: View, kind: str, statistic: str) -> list[Page]:
     merges, looks, scale = _prepare(history, statistic)
     draw = functools.partial(_draw_over_time, history.steps, looks, scale, statistic)
     title = view.label(f"residual paths, {kind} {statistic}")
-    return paginate(title, chunks(merges, _COLUMNS), _ROWS, draw, _NOTES.get(kind, ""))
+    return paginate(title, split_evenly(merges, _COLUMNS), _ROWS, draw, _NOTES.get(kind, ""))
 
 
 def by_depth(view: View, kind: str, statistic: str, step: int) -> list[Page]:

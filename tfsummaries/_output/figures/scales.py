@@ -41,14 +41,14 @@ class Scale:
     def tick(self, axis: Axis, ticks: int) -> None:
         axis.set_minor_locator(ticker.NullLocator())
         decades = math.log10(self.high) - math.log10(self.low) if self.log else 0
-        if decades >= 2:
+        if decades >= (2.5 if ticks > 4 else 2):
             axis.set_major_locator(ticker.LogLocator(numticks=ticks + 2))
             axis.set_major_formatter(ticker.FuncFormatter(_power))
             return
         if decades > 0.8:
             axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if ticks > 3 else (1, 3)))
         else:
-            axis.set_major_locator(ticker.MaxNLocator(ticks, steps=[1, 2, 5, 10]))
+            axis.set_major_locator(ticker.MaxNLocator(ticks, steps=[1, 2, 2.5, 5, 10]))
         reach = max(abs(self.low), abs(self.high))
         axis.set_major_formatter(ticker.FuncFormatter(lambda value, _: _tick(value, reach)))
 

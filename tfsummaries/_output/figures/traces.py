@@ -16,9 +16,9 @@ from tfsummaries._output.figures.page import (
     Margins,
     Page,
     Sheet,
-    chunks,
     grid_width,
     paginate,
+    split_evenly,
 )
 from tfsummaries._output.figures.scales import Array
 from tfsummaries._output.view import Steps, View
@@ -76,7 +76,7 @@ def _by_name(history: History) -> dict[str, list[int]]:
 
 def _pages(title: str, panels: list[_Panel], steps: Sequence[int], note: str) -> list[Page]:
     draw = functools.partial(_draw, steps)
-    return paginate(title, chunks(panels, _COLUMNS), _ROWS, draw, note)
+    return paginate(title, split_evenly(panels, _COLUMNS), _ROWS, draw, note)
 
 
 def _draw(steps: Sequence[int], rows: Sequence[Sequence[_Panel]], title: str) -> Figure:
