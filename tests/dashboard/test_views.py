@@ -35,6 +35,8 @@ def logs(tmp_path_factory):
     runs.write_run(folder / "resumed", range(100, 160, 10), scale=7.0)
     with Writer(folder / "odd") as writer:
         writer.record(0, {"gradient": {f"{MARKUP}/w,%2C&=+#": np.ones(4)}})
+    with Writer(folder / "other") as writer:
+        writer.record(0, {"gradient": {"embed/w": np.ones(4), "head/w": np.ones(4)}})
     with Writer(folder / "wide") as writer:
         writer.record(0, {"gradient": {f"b{n}/w": np.full(4, n + 1.0) for n in range(300)}})
     with Writer(folder / "spike") as writer:
@@ -127,6 +129,15 @@ def test_the_profile_follows_the_slider(tab):
     assert values == [
         norm(k, "res2", 30) for k in ("activation", "activation_gradient", "gradient")
     ]
+
+
+def test_the_profile_keeps_each_runs_forward_order(tab):
+    tab.go(view="profile", compare="other")
+    chart, order = tab.find(".profile .u-over"), []
+    for place in range(5):
+        chart.hover(position={"x": chart.bounding_box()["width"] * (place + 0.5) / 5, "y": 50})
+        order.append(tab.find(".tooltip .heading").inner_text())
+    assert order == ["stem", "res1", "res2", "embed", "head"]
 
 
 def test_paths_show_branch_against_shortcut(tab):

@@ -4,8 +4,9 @@ import { getSeries, intervals } from "./api.js";
 import { legend, timeChart } from "./chart.js";
 import { lineColor, lineDash } from "./colors.js";
 import { clipped, div, el, errorBox, fill, panel, span, whenInView } from "./dom.js";
+import { activate, withinBlock } from "./rows.js";
 import { lineOf } from "./series.js";
-import { onChange, state, update } from "./state.js";
+import { onChange, state } from "./state.js";
 
 /** @import { Context, Line, Query, Series } from "./types.js" */
 /** @import { Track } from "./chart.js" */
@@ -128,12 +129,7 @@ async function blockTracks(context, block, pixels) {
   const query = { name: block, ...intervals(context, pixels) };
   if (context.runs.length > 1) return runTracks(context, { ...query, lines: "block" });
   const series = await getSeries(context, { ...query, lines: "members" });
-  return tracksOf(series, ({ name, role }) => {
-    if (role !== "tensor") return {};
-    const rest = name.startsWith(block) ? name.slice(block.length) : "";
-    return {
-      label: /^[/_.]./.test(rest) ? rest.slice(1) : name,
-      open: () => update({ view: "tensor", tensor: name, block }),
-    };
-  });
+  return tracksOf(series, (line) =>
+    line.role === "tensor" ? { label: withinBlock(line), open: () => activate(line) } : {},
+  );
 }

@@ -1,12 +1,13 @@
 /** Rows by steps, as colours: labels, the pointer and the keyboard around the painted cells. */
 
-import { cursorStep, followStep, stepAxis } from "./cursor.js";
-import { clipped, div, el, span } from "./dom.js";
+import { cursorStep, stepAxis } from "./cursor.js";
+import { div, el, span } from "./dom.js";
 import { formatStep, formatSteps, stepTicks } from "./format.js";
 import { paint } from "./paint.js";
 import { RIGHT_MARGIN } from "./plot.js";
+import { activate, rowLabels, rowTops } from "./rows.js";
 import { describe, describeAt, lineOf, nearest, outlier } from "./series.js";
-import { onChange, state, toggled, update } from "./state.js";
+import { onChange, state, update } from "./state.js";
 
 /** @import { Context, Line, Series } from "./types.js" */
 
@@ -16,101 +17,6 @@ import { onChange, state, toggled, update } from "./state.js";
  * @property {number} gutter The pixels that the rows' names take.
  * @property {(start: number, stop: number) => Promise<Series>} detail The same rows, closer up.
  */
-
-const LABEL_HEIGHT = 14;
-const VALUE_WIDTH = 74;
-
-/**
- * @param {Line} line
- * @param {Line[]} lines
- */
-function shortName(line, lines) {
-  const nested = line.role === "tensor" && line.name.startsWith(line.block);
-  const parent = nested && lines.some(({ role, name }) => role === "block" && name === line.block);
-  const rest = line.name.slice(line.block.length);
-  return parent && /^[/_.]./.test(rest) ? rest.slice(1) : line.name;
-}
-
-/**
- * Room for the longest name.
- * @param {Line[]} lines
- */
-export function gutterFor(lines) {
-  const longest = lines.reduce((most, line) => Math.max(most, shortName(line, lines).length), 0);
-  return Math.round(Math.max(190, Math.min(300, 40 + VALUE_WIDTH + longest * 6.2)));
-}
-
-/**
- * Where each row starts. Rows shrink so that a deep model still fits one screen.
- * @param {Line[]} lines
- */
-function rowTops(lines) {
-  const tensors = lines.filter((line) => line.role === "tensor").length;
-  const fit = (
-    /** @type {number} */ room,
-    /** @type {number} */ rows,
-    /** @type {number} */ most,
-  ) => Math.max(2, Math.min(most, Math.floor(room / rows)));
-  const blocks = lines.length - tensors;
-  const snug = fit(Math.max(360, innerHeight - 420), blocks, 30);
-  const block =
-    blocks <= 64
-      ? Math.max(snug, LABEL_HEIGHT + 2)
-      : Math.max(snug, Math.min(4, fit(800, blocks, 30)));
-  const tensor = fit(1600, tensors, 18);
-  const tops = [0];
-  lines.forEach(({ role, name }, i) => {
-    const named = state.open.includes(name) || name === state.block;
-    tops.push(tops[i] + (role === "tensor" ? tensor : Math.max(block, named ? 18 : 0)));
-  });
-  return tops;
-}
-
-/**
- * Open or close a block, or go to a tensor.
- * @param {Line} line
- */
-export function activate({ role, name, block }) {
-  if (role === "tensor") update({ view: "tensor", tensor: name, block });
-  else if (role === "block") update({ open: toggled(state.open, name), block });
-  else update({ block });
-}
-
-/**
- * Names beside the rows: all that fit, and first those of open blocks.
- * @param {Context} context
- * @param {Series} series
- * @param {number[]} tops
- */
-function rowLabels(context, series, tops) {
-  const { lines } = series;
-  const roomy = (/** @type {number} */ i) => tops[i + 1] - tops[i] >= LABEL_HEIGHT;
-  let free = 0;
-  return lines.flatMap((line, i) => {
-    const end = tops[i] + Math.max(tops[i + 1] - tops[i], LABEL_HEIGHT);
-    for (let next = i + 1; !roomy(i) && tops[next] < end; next++) {
-      if (next === lines.length || roomy(next)) return [];
-    }
-    if (tops[i] < free) return [];
-    free = end;
-    const value = span("value");
-    const points = lineOf(series, i);
-    followStep(context, (step) => {
-      const text = describeAt(points, step);
-      value.classList.toggle("bad", text.includes("non-finite"));
-      value.textContent = text.includes("non-finite") ? "non-finite" : text.replace(/.* … /, "≤ ");
-    });
-    const attributes = {
-      class: `row-label ${line.role}`,
-      style: `top:${tops[i]}px;height:${end - tops[i] - 1}px`,
-      tabindex: -1,
-      "data-name": line.name,
-      "aria-expanded": line.role === "block" && String(state.open.includes(line.name)),
-      onclick: () => activate(line),
-    };
-    return [el("button", attributes, clipped(shortName(line, lines)), value)];
-  });
-}
 
 /**
  * The step that gave a cell its colour. A cell of many steps is fetched closer up, until it is one.

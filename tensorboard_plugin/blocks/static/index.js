@@ -150,7 +150,7 @@ export async function render() {
   document.documentElement.lang = "en";
   document.head.append(el("style", {}, fontRules()));
   applyTheme();
-  const sheets = ["vendor/uPlot.min.css", "frame.css", "views.css"];
+  const sheets = ["vendor/uPlot.min.css", "frame.css", "views.css", "table.css", "findings.css"];
   await Promise.all([
     ...sheets.map((name) => loadStyle(`static/${name}`)),
     document.fonts.load("11px Roboto").catch(() => {}),

@@ -105,6 +105,24 @@ function answerPointer(area, blocks, profiles) {
   mark(blocks.indexOf(state.block));
 }
 
+/**
+ * One order that keeps each run's own: a new block goes before the next that is shared.
+ * @param {string[][]} orders
+ */
+function mergeOrders(orders) {
+  const merged = [...(orders[0] ?? [])];
+  for (const order of orders.slice(1)) {
+    const known = new Set(merged);
+    /** @type {string | null} */
+    let next = null;
+    for (const block of order.toReversed()) {
+      if (!known.has(block)) merged.splice(next ? merged.indexOf(next) : merged.length, 0, block);
+      next = block;
+    }
+  }
+  return merged;
+}
+
 /** @param {Context} context */
 export async function profileView(context) {
   const kinds = kindsFor(context.runs);
@@ -117,7 +135,7 @@ export async function profileView(context) {
       ),
     ),
   );
-  const blocks = [...new Set(profiles.flatMap((profile) => profile.order))].filter((block) =>
+  const blocks = mergeOrders(profiles.map((profile) => profile.order)).filter((block) =>
     profiles.some((profile) => profile.blocks.has(block)),
   );
   if (!blocks.length) return noMatch(context);
@@ -142,7 +160,7 @@ export async function profileView(context) {
     log: context.state.scale !== "linear",
     ticks: blocks.flatMap((block, i) => (i % stride ? [] : [[at(block), labels[i]]])),
     foot: upright ? 28 : 22 + longest * 0.72,
-    rotate: upright ? 0 : -45,
+    rotate: upright ? 0 : 45,
     broken: blocks
       .filter((block) => profiles.some((p) => p.blocks.get(block)?.broken))
       .map((block) => [-0.5, 0.5].map((side) => at(block) + side / blocks.length)),

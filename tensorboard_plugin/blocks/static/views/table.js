@@ -4,7 +4,7 @@ import { getSnapshot } from "../api.js";
 import { cursorStep } from "../cursor.js";
 import { clipped, div, el, panel, segmented, span, title, whenInView } from "../dom.js";
 import { capital, formatNumber, formatStep, words } from "../format.js";
-import { activate } from "../heatmap.js";
+import { activate } from "../rows.js";
 import { update } from "../state.js";
 import { noMatch } from "./empty.js";
 
