@@ -26,6 +26,7 @@ class Patches(layers.Layer):
     def call(self, images):
         corners = [(top, left) for top in (0, 2, 4) for left in (0, 2, 4)]
         patches = tf.stack([images[:, y : y + 4, x : x + 4] for y, x in corners], axis=1)
+        # Enlarged and dimmed, so that the white lines between the frames stand out.
         enlarged = tf.repeat(tf.repeat(patches[:6], 8, axis=2), 8, axis=3)
         tfs.image("sequence", 0.75 * enlarged[..., None])  # a row of frames for each digit
         return tf.reshape(patches, (-1, 9, 16))
