@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from tfsummaries._diagnose import diagnose
     from tfsummaries._monitor import Monitor, MonitorCallback
+    from tfsummaries._probe import probe
     from tfsummaries._read import read
     from tfsummaries._record.ops import (
         activation,
@@ -39,6 +40,7 @@ __all__ = [
     "image",
     "merge",
     "powers_of_two",
+    "probe",
     "read",
     "residual",
     "scalar",
@@ -59,6 +61,7 @@ _HOMES = {
     "image": "_record.ops",
     "merge": "_record.v1",
     "powers_of_two": "_record.schedules",
+    "probe": "_probe",
     "read": "_read",
     "residual": "_record.ops",
     "scalar": "_record.ops",

@@ -45,8 +45,8 @@ class BaseMonitor:
         )
         if options.plan.uses(PowersThenEpochs):
             raise ValueError(
-                'schedule: a custom loop has no epochs that the monitor can see. In place of "epoch",'
-                " pass then_every=<the number of steps in an epoch>."
+                "schedule: a custom loop has no epochs that the monitor can see. In place of "
+                '"epoch", pass then_every=<the number of steps in an epoch>.'
             )
         _check_each(model, tree.is_model, "model must be a Keras 3 layer or model, or a tf.Module")
         _check_each(optimizer, optimizers.is_optimizer, "optimizer must be an optimizer")
@@ -82,9 +82,7 @@ class BaseMonitor:
         """
         if self._evaluation is not None:
             raise RuntimeError("evaluation passes cannot be nested")
-        run = _check_run(
-            run if run is not None else "train_evaluation" if phase == TRAIN else phase
-        )
+        run = check_run(run if run is not None else "train_evaluation" if phase == TRAIN else phase)
         self._evaluation = evaluation = Evaluation(phase if phase in PHASES else "validation", run)
         self._batch_size = 1
         try:
@@ -185,7 +183,7 @@ def _check_each(given: object, test: Callable[[object], bool], rule: str) -> Non
             raise TypeError("tfsummaries needs Keras 3: `import keras` in place of tf_keras.")
 
 
-def _check_run(run: object) -> str:
+def check_run(run: object) -> str:
     parts = run.replace("\\", "/").split("/") if isinstance(run, str) else [""]
     if any(part in ("", ".", "..") or ":" in part or "\0" in part for part in parts):
         raise ValueError(f"run must name a folder inside the log folder, not {run!r}")

@@ -1,9 +1,13 @@
 """Every private Keras name that the recorder relies on."""
 
+import collections
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import keras
 from keras import ops
+from keras.src.backend.common import global_state
 from keras.src.metrics.reduction_metrics import reduce_to_samplewise_values
 
 
@@ -59,6 +63,17 @@ def backing_variable(variable: Any) -> Any:
 def logits_of(output: Any) -> Any:
     """What a cross-entropy loss reads in place of this softmax or sigmoid output, or None."""
     return getattr(output, "_keras_logits", None)
+
+
+@contextlib.contextmanager
+def fresh_names() -> Iterator[None]:
+    """Number unnamed layers as a new process would, and leave the program's own count alone."""
+    counts = global_state.get_global_attribute("object_name_uids")
+    global_state.set_global_attribute("object_name_uids", collections.defaultdict(int))
+    try:
+        yield
+    finally:
+        global_state.set_global_attribute("object_name_uids", counts)
 
 
 def strategy_of(optimizer: Any) -> Any:
