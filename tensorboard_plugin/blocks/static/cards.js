@@ -21,7 +21,9 @@ import { onChange, state } from "./state.js";
  */
 
 export const GAP = 12;
-const NARROWEST = 320;
+const [NARROWEST, NARROWEST_CROWDED] = [320, 400];
+// A longer legend takes two columns, and scrolls past the second number of rows.
+const [ONE_COLUMN_LINES, MOST_LEGEND_ROWS] = [4, 8];
 const CHART_HEIGHT = 160;
 
 /**
@@ -29,7 +31,9 @@ const CHART_HEIGHT = 160;
  * @param {Card[]} cards
  */
 export function cardGrid(context, cards) {
-  const fitting = Math.max(1, Math.floor((context.width + GAP) / (NARROWEST + GAP)));
+  const crowded = cards.some((card) => card.lines > ONE_COLUMN_LINES);
+  const narrowest = crowded ? NARROWEST_CROWDED : NARROWEST;
+  const fitting = Math.max(1, Math.floor((context.width + GAP) / (narrowest + GAP)));
   const columns = Math.min(fitting, Math.max(2, cards.length));
   const width = Math.floor((context.width - GAP * (columns - 1)) / columns);
   const grid = el("div", { class: "cards", style: `--columns:${columns}` });
@@ -52,7 +56,9 @@ function lazyCard(context, { name, note, lines, tracks }, width) {
   const node = panel("card", [el("h3", {}, clipped(name)), span("note", note)], body);
   node.dataset.name = name;
   // Known before it is drawn, so that neither drawing nor a reload moves the page.
-  node.style.setProperty("--lines", `${lines}`);
+  const columns = lines > ONE_COLUMN_LINES ? 2 : 1;
+  const rows = Math.min(MOST_LEGEND_ROWS, Math.ceil(lines / columns));
+  node.style.cssText = `--legend-columns:${columns};--legend-rows:${rows}`;
   whenInView(node, context.signal, async () => {
     try {
       const found = await tracks(width);

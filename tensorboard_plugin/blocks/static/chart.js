@@ -129,6 +129,5 @@ export function legend(context, tracks) {
     const parts = [lineKey(track), clipped(track.label), readout(context, track.points)];
     return el(track.open ? "button" : "div", { class: "entry", onclick: track.open }, ...parts);
   });
-  const long = tracks.some(({ label }) => label.length > 11);
-  return div(long ? "legend long" : "legend", ...entries);
+  return div("legend", ...entries);
 }

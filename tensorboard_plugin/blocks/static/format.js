@@ -74,7 +74,10 @@ export function linearTicks(low, high, count, smallest = 0) {
  */
 export function logTicks(low, high, count) {
   if (high - low < 0.8) return linearTicks(10 ** low, 10 ** high, count).map(Math.log10);
-  if (high - low > Math.max(2, count / 2.5)) return linearTicks(low, high, count, 1);
+  if (high - low > Math.max(2, count / 2.5)) {
+    const gap = Math.ceil((high - low) / count);
+    return linearTicks(low / gap, high / gap, 2 * count, 1).map((tick) => tick * gap);
+  }
   const factors = count >= 4 * (high - low) ? [1, 2, 5] : [1, 3];
   return linearTicks(Math.floor(low), high, 50, 1)
     .flatMap((decade) => factors.map((factor) => decade + Math.log10(factor)))

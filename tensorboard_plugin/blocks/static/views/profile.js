@@ -155,7 +155,7 @@ export async function profileView(context) {
   const upright = longest + 12 < (width - GUTTER) / blocks.length;
   const chart = plot(curves, {
     width,
-    height: Math.max(300, Math.min(640, innerHeight - 150)),
+    height: Math.max(300, Math.min(900, innerHeight - 130)),
     gutter: GUTTER,
     log: context.state.scale !== "linear",
     ticks: blocks.flatMap((block, i) => (i % stride ? [] : [[at(block), labels[i]]])),
