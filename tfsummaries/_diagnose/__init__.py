@@ -67,11 +67,11 @@ def diagnose_run(run: Run, thresholds: Mapping[str, float] | None = None) -> Dia
 
 def _diagnose(run: Run, thresholds: Mapping[str, float] | None, beside_training: bool) -> Diagnosis:
     # Evaluation passes are far apart, and their normalisation runs on statistics that lag.
-    evaluation = (beside_training or _EVALUATION.fullmatch(run.name)) and not _trains(run)
+    evaluation = bool(beside_training or _EVALUATION.fullmatch(run.name)) and not _trains(run)
     rules = (non_finite,) if evaluation else RULES
     symptoms, skipped = [], {}
     with np.errstate(all="ignore"):  # NaN and infinity are data here
-        case = Case(run.name, read_record(run), with_overrides(thresholds))
+        case = Case(run.name, read_record(run), with_overrides(thresholds), evaluation)
         for rule in rules:
             try:
                 symptoms += list(rule(case))
@@ -87,6 +87,7 @@ def _trains(run: Run) -> bool:
 def _fold_evaluation(training: list[Finding], evaluation: list[Finding]) -> None:
     """NaN in an evaluation is no news once training has had it."""
     cause, effect = training[0], evaluation[0]
-    if cause.severity == effect.severity == "error" and (cause.step or 0) <= (effect.step or 0):
+    began = cause.evidence.get("earliest_step", cause.step or 0)
+    if cause.severity == effect.severity == "error" and began <= (effect.step or 0):
         consequences = (*cause.consequences, evaluation.pop(0))
         training[0] = dataclasses.replace(cause, consequences=consequences)

@@ -3,7 +3,6 @@
 import dataclasses
 import enum
 import functools
-from collections.abc import Iterable
 from typing import SupportsFloat
 
 import numpy as np
@@ -12,7 +11,6 @@ from tfsummaries import _schema
 from tfsummaries._diagnose.finding import Finding, Severity
 from tfsummaries._diagnose.record import Curve, Mask, Record, Steps, Tensors
 from tfsummaries._diagnose.thresholds import Thresholds
-from tfsummaries._read.history import Array
 from tfsummaries._schema import Row
 
 BACKWARD_KINDS = ("activation_gradient", "gradient")
@@ -71,6 +69,7 @@ class Case:
     run: str
     record: Record
     limits: Thresholds
+    evaluation: bool = False
 
     def symptom(
         self,
@@ -208,15 +207,3 @@ class Case:
 def record_of(tensors: Tensors, span: Span) -> int:
     """The number of the record at which a span begins."""
     return int(np.searchsorted(tensors.steps, span.step))
-
-
-def largest(values: Array) -> Array:
-    """Along the last axis; NaN where nothing is known."""
-    return np.fmax.reduce(values, axis=-1, initial=np.nan)
-
-
-def listing(names: Iterable[str], most: int = 3) -> str:
-    """A few names, and the number of the rest."""
-    unique = list(dict.fromkeys(names))
-    rest = len(unique) - most
-    return ", ".join(unique[:most]) + (f" and {rest} more" if rest > 0 else "")

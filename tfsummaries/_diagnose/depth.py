@@ -4,7 +4,8 @@ import dataclasses
 
 import numpy as np
 
-from tfsummaries._diagnose.case import Case, NoData, largest
+from tfsummaries._diagnose.case import Case, NoData
+from tfsummaries._diagnose.helpers import groups, largest
 from tfsummaries._diagnose.record import Steps, Tensors
 from tfsummaries._read.history import Array
 from tfsummaries._schema import Row
@@ -20,8 +21,12 @@ class Profile:
     sizes: Array
 
     def levels(self) -> Array:
-        """Zeros are no point on a trend: they come from dead units or from a zero start."""
-        return np.log10(np.where(self.sizes > 0, self.sizes, np.nan))
+        return levels_of(self.sizes)
+
+
+def levels_of(sizes: Array) -> Array:
+    """Zeros are no point on a trend: they come from dead units or from a zero start."""
+    return np.log10(np.where(sizes > 0, np.minimum(sizes, np.finfo(float).max), np.nan))
 
 
 def forward_profile(case: Case, activations: Tensors, sizes: Array) -> Profile:
@@ -46,13 +51,6 @@ def backward_profile(case: Case) -> Profile:
     sizes = np.column_stack([largest(norms[:, numbers]) for numbers in members.values()])
     leaders = [gradients.rows[numbers[0]] for numbers in members.values()]
     return Profile(gradients.kind, gradients.steps, leaders[::-1], sizes[:, ::-1])
-
-
-def groups(keys: list[str]) -> dict[str, list[int]]:
-    members: dict[str, list[int]] = {}
-    for number, key in enumerate(keys):
-        members.setdefault(key, []).append(number)
-    return members
 
 
 def falls(levels: Array) -> Array:

@@ -4,8 +4,8 @@ import dataclasses
 
 import numpy as np
 
-from tfsummaries._diagnose.case import Case, NoData, largest
-from tfsummaries._diagnose.depth import groups
+from tfsummaries._diagnose.case import Case, NoData
+from tfsummaries._diagnose.helpers import groups, largest
 from tfsummaries._diagnose.record import Steps
 from tfsummaries._read.history import Array
 from tfsummaries._schema import Row
@@ -63,12 +63,3 @@ def read_moves(case: Case) -> Moves:
         gradient_rms=gradients.aligned(gradients.rms, updates)[cells],
         epsilons=np.array([epsilons.get(row.name) or np.nan for row in rows]),
     )
-
-
-def median_of_known(values: Array) -> Array:
-    """Along the last axis; NaN where nothing is known. np.nanmedian is slow, and warns."""
-    if not values.shape[-1]:
-        return np.full(values.shape[:-1], np.nan)
-    ordered = np.sort(values, axis=-1)  # NaN goes last
-    middle = np.sum(~np.isnan(values), axis=-1, keepdims=True) // 2
-    return np.take_along_axis(ordered, middle, axis=-1)[..., 0]

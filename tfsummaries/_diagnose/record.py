@@ -180,6 +180,7 @@ def is_bias(row: Row) -> bool:
 
 
 def best_tag(tags: list[str], role: str) -> str:
+    """The tag that plays a role such as "loss", or an empty string."""
     patterns = (re.compile(pattern, re.IGNORECASE) for pattern in _SCALAR_TAGS[role])
     return next((tag for pattern in patterns for tag in tags if pattern.fullmatch(tag)), "")
 

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tfsummaries._diagnose.case import Case, NoData, Phase, Symptom, largest, record_of
-from tfsummaries._diagnose.depth import falls, forward_profile, rises, trend_start
+from tfsummaries._diagnose.case import Case, NoData, Phase, Symptom, record_of
+from tfsummaries._diagnose.depth import falls, forward_profile, levels_of, rises, trend_start
+from tfsummaries._diagnose.helpers import largest
 from tfsummaries._diagnose.record import Tensors
 from tfsummaries._diagnose.timeline import lasting, when
 from tfsummaries._read.history import Array
@@ -50,9 +51,10 @@ def exploding_activation(case: Case) -> Iterator[Symptom]:
     # Masked scores and large negative biases are huge on one side only, which nothing passes on.
     one_sided = activations["max"] * case.limits.exploding_activation_factor < -activations["min"]
     sizes = np.where(one_sided, np.nan, activations.rms)
-    levels = np.log10(np.where(sizes > 0, sizes, np.nan))
-    start = _input_level(case, activations)
-    start = np.fmax(np.where(np.isnan(start), _first_level(case, levels), start), 0)
+    levels = levels_of(sizes)
+    given = _input_level(case, activations)
+    given = np.where(np.isnan(given), _first_level(case, levels), given)
+    start = np.fmax(given, 0)
     changes = rises(np.column_stack([start, levels]))
     holds = changes.sum(axis=1) >= np.log10(case.limits.exploding_activation_factor)
     span = lasting(case, activations.steps, holds)
@@ -60,7 +62,10 @@ def exploding_activation(case: Case) -> Iterator[Symptom]:
         return  # a model that fits large targets has to grow
     record = record_of(activations, span)
     peak = int(np.nanargmax(sizes[record]))
-    first = activations.rows[trend_start(changes[record])]
+    # A climb can begin well below the input's size, after layers that each shrink it a little.
+    climb = np.append(np.fmin(given[record], start[record]), levels[record, : peak + 1])
+    floor = np.fmax(np.fmin.accumulate(climb[::-1])[::-1], start[record] - 1.5)
+    first = activations.rows[trend_start(np.diff(floor))]
     advice = "Initialise with a smaller scale" if span.from_start else "Lower the learning rate"
     message = (
         f"The activations' rms grows to {sizes[record, peak]:.2g} at "

@@ -54,10 +54,9 @@ def _collapse(case: Case) -> Iterator[Symptom]:
 
 def _overflow_source(case: Case, step: int) -> tuple[tuple[str, Row] | str, str, Phase]:
     scene = Scene(case, step, case.faults)
-    if bad := scene.bad("activation"):
+    if (bad := scene.bad("activation")) and scene.overflows(bad[0]):
         row = scene.row("activation", bad[0])
-        if row.dtype == "float16" and not scene.counts("activation", bad[0]).get("nan_count"):
-            return ("activation", row), f" The output of {row.name} overflows first.", Phase.SETUP
+        return ("activation", row), f" The output of {row.name} overflows first.", Phase.SETUP
     if step in case.broken_steps:  # a NaN that float32 would have had too
         return _schema.LOSS_SCALE, "", Phase.AFTERMATH
     # At the lowest scale, only the tensors nearest to the cause still overflow.

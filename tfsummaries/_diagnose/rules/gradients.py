@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tfsummaries._diagnose.case import Case, NoData, Phase, Span, Symptom, largest, record_of
+from tfsummaries._diagnose.case import Case, NoData, Phase, Span, Symptom, record_of
 from tfsummaries._diagnose.depth import Profile, backward_profile, falls, rises, trend_start
+from tfsummaries._diagnose.helpers import largest
 from tfsummaries._diagnose.timeline import lasting, when
 from tfsummaries._read.history import Array
 from tfsummaries._schema import Row
@@ -13,6 +14,9 @@ from tfsummaries._schema import Row
 # One layer can rightly change the norm tenfold (pooling, normalisation, a small head).
 _ONE_LAYER = 1.0
 _FIRST_RECORDS = 3
+# A fresh batch normalisation restores the variance that a ReLU turned into a mean, and the
+# gradient grows with it. That fades as the model trains.
+_BATCH_NORM_GAIN = np.sqrt(np.pi / (np.pi - 1))
 
 
 def vanishing_gradient(case: Case) -> Iterator[Symptom]:
@@ -59,7 +63,9 @@ def _growing_across_depth(case: Case) -> Iterator[Symptom]:
     profile = backward_profile(case)
     changes = rises(profile.levels())
     changes[~(largest(profile.sizes) > 1)] = 0  # a small gradient that began smaller does no harm
-    span = _lasting_trend(case, profile, changes, case.limits.exploding_gradient_factor)
+    norms = sum(row.layer_type == "BatchNormalization" for row in profile.rows)
+    factor = case.limits.exploding_gradient_factor * _BATCH_NORM_GAIN**norms
+    span = _lasting_trend(case, profile, changes, factor)
     if span and not case.learnt(span):
         record = int(np.searchsorted(profile.steps, span.step))
         sizes = profile.sizes[record]

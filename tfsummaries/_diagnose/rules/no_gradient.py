@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tfsummaries._diagnose.case import Case, NoData, Phase, Span, Symptom, largest, listing
-from tfsummaries._diagnose.depth import groups
+from tfsummaries._diagnose.case import Case, NoData, Phase, Span, Symptom
+from tfsummaries._diagnose.helpers import groups, largest, listing
 from tfsummaries._diagnose.record import Mask, Tensors, is_bias
 from tfsummaries._diagnose.timeline import lasting_rows, when
 

@@ -6,15 +6,8 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from tfsummaries import _schema
-from tfsummaries._diagnose.case import (
-    BACKWARD_KINDS,
-    Case,
-    NoData,
-    Phase,
-    Span,
-    Symptom,
-    listing,
-)
+from tfsummaries._diagnose.case import BACKWARD_KINDS, Case, NoData, Phase, Span, Symptom
+from tfsummaries._diagnose.helpers import listing
 from tfsummaries._diagnose.record import Mask, Steps
 from tfsummaries._schema import Row
 
@@ -64,6 +57,10 @@ class Scene:
         found = " and ".join(f"{counts[k]:.0f} {word}" for k, word in words.items() if counts[k])
         return f"{found} of {counts['count']:.0f} values"
 
+    def overflows(self, activation: int) -> bool:
+        narrow = self.row("activation", activation).dtype == "float16"
+        return narrow and self.counts("activation", activation).get("inf_count", 0) > 0
+
     def blame(self, part: str, number: int, story: str, advice: str) -> Birth:
         place = (self.case.tensors(part).kind, self.row(part, number))
         return Birth(place, story, advice, self.counts(part, number))
@@ -108,12 +105,12 @@ def _first_fault(scene: Scene) -> Symptom:
 def _earliest_step(scene: Scene) -> int:
     """The first step on which the fault can have begun: a finite loss clears no step."""
     case = scene.case
+    if case.evaluation:
+        return scene.step
     witnesses = [case.tensors(kind).steps for kind in ("gradient", "update") if case.tensors(kind)]
     witnesses = witnesses or [t.steps for t in case.record.tensors.values() if t]
     steps = np.concatenate(witnesses or [c.steps for c in case.record.curves.values()])
     earlier = steps[steps < scene.step]
-    if not case.tensors("gradient") and not len(earlier):
-        return scene.step  # an evaluation or a probe: nothing ran before it
     return int(earlier.max()) + 1 if len(earlier) else min(0, scene.step)
 
 
@@ -151,7 +148,7 @@ def _in_forward(scene: Scene) -> Birth | None:
         f"{scene.contents('activation', bad[0])}."
     )
     advice = f"Look for {_CULPRITS} in it, or just ahead of it."
-    if row.dtype == "float16" and not scene.counts("activation", bad[0]).get("nan_count"):
+    if scene.overflows(bad[0]):
         advice = "float16 ends at 65504: scale the layer down, or compute it in float32."
     elif bad[0] == 0 and scene.record("input") is None:
         advice = f"Check that batch's input, then look for {_CULPRITS} in the layer."

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from tfsummaries import _schema
-from tfsummaries._diagnose.case import Case, NoData, Phase, Symptom, largest, listing, record_of
-from tfsummaries._diagnose.depth import groups
+from tfsummaries._diagnose.case import Case, NoData, Phase, Symptom, record_of
+from tfsummaries._diagnose.helpers import groups, largest, listing
 from tfsummaries._diagnose.timeline import foremost, lasting_rows, when
 from tfsummaries._read.history import Array
 

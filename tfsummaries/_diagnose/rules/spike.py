@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from tfsummaries._diagnose.case import Case, NoData, Phase, Span, Symptom, largest
-from tfsummaries._diagnose.depth import groups
+from tfsummaries._diagnose.case import Case, NoData, Phase, Span, Symptom
 from tfsummaries._diagnose.finding import Severity
+from tfsummaries._diagnose.helpers import groups, largest, median_of_known
 from tfsummaries._diagnose.record import Curve, Tensors
 from tfsummaries._read.history import Array
 from tfsummaries._schema import Row
@@ -136,7 +136,7 @@ def _short_batch(case: Case, step: int) -> bool:
     for tensors in (case.record.inputs, case.record.tensors["activation"]):
         if step in tensors.steps:
             counts = tensors["count"][:, 0]
-            return bool(counts[np.searchsorted(tensors.steps, step)] < np.nanmedian(counts) / 2)
+            return bool(counts[np.searchsorted(tensors.steps, step)] < median_of_known(counts) / 2)
     return False
 
 

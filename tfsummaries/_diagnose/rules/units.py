@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tfsummaries._diagnose.case import Case, NoData, Phase, Span, Symptom, listing, record_of
+from tfsummaries._diagnose.case import Case, NoData, Phase, Span, Symptom
+from tfsummaries._diagnose.helpers import listing
 from tfsummaries._diagnose.record import Mask, Tensors
 from tfsummaries._diagnose.rules.activations import hidden_count
 from tfsummaries._diagnose.timeline import foremost, lasting_rows, when
@@ -92,8 +93,8 @@ def _symptom(
 ) -> Symptom:
     number = foremost(spans)
     row, span = activations.rows[number], spans[number]
-    during = shares[record_of(activations, span) :, number]
-    share = np.nanmedian(during[: np.sum(activations.steps[-len(during) :] <= span.last_step)])
+    during = (activations.steps >= span.step) & (activations.steps <= span.last_step)
+    share = np.nanmedian(shares[during, number])
     others = listing(activations.rows[n].name for n in sorted(spans) if n != number)
     also = f" (likewise {others})" if others else ""
     message = f"{share:.0%} {found.format(row.name)}, {when(span)}{also}. {advice}"

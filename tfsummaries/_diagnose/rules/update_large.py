@@ -6,8 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from tfsummaries import _schema
-from tfsummaries._diagnose.case import Case, Phase, Span, Symptom, largest
-from tfsummaries._diagnose.moves import Moves, median_of_known, read_moves
+from tfsummaries._diagnose.case import Case, Phase, Span, Symptom
+from tfsummaries._diagnose.helpers import largest, median_of_known
+from tfsummaries._diagnose.moves import Moves, read_moves
 from tfsummaries._diagnose.timeline import lasting
 
 _RATE_JUMP = 10
@@ -26,7 +27,7 @@ def _large_step(case: Case, moves: Moves) -> Symptom | None:
     limit, factor = case.limits.large_update_ratio, case.limits.block_update_factor
     ratios, rates = moves.by_block(moves.ratios), moves.by_block(moves.rates)
     large = largest(ratios) >= limit
-    stays = lasting(case, moves.steps, large)
+    stays, end = lasting(case, moves.steps, large), int(moves.steps[-1])
     for record in np.flatnonzero(large)[:_MOST_TRIALS]:
         span, block = Span.at(moves.steps, int(record)), int(np.nanargmax(ratios[record]))
         ratio, typical = ratios[record, block], median_of_known(ratios[record])
@@ -36,6 +37,9 @@ def _large_step(case: Case, moves: Moves) -> Symptom | None:
         alone = ratio > factor * others > 0 and rates[record, block] > factor * other_rates
         harm = _harm(case, span.step)
         stuck = stays and stays.step == span.step and _stuck(case, stays)
+        stuck = stuck or (
+            typical >= limit and _stuck(case, dataclasses.replace(span, last_step=end))
+        )
         if not (alone or harm or stuck or typical >= 10 * limit):
             continue
         numbers = moves.blocks()[block]
@@ -68,8 +72,9 @@ def _harm(case: Case, step: int) -> str:
 
 
 def _stuck(case: Case, span: Span) -> bool:
+    """Whether a span is long, and ends with next to nothing learnt."""
     long = span.last_step - span.step >= case.limits.patience_steps
-    return long and not case.is_low(case.loss_during(span))
+    return long and case.loss_during(span) >= case.first_loss - 0.1 * abs(case.first_loss)
 
 
 def _rate_jump(case: Case) -> Symptom | None:

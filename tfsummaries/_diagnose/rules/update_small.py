@@ -6,8 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from tfsummaries import _schema
-from tfsummaries._diagnose.case import Case, Phase, Span, Symptom, largest, listing
-from tfsummaries._diagnose.moves import Moves, median_of_known, read_moves
+from tfsummaries._diagnose.case import Case, Phase, Span, Symptom
+from tfsummaries._diagnose.helpers import largest, listing, median_of_known
+from tfsummaries._diagnose.moves import Moves, read_moves
 from tfsummaries._diagnose.timeline import foremost, lasting, lasting_rows, when
 
 _USUAL_RATIO = 1e-3
@@ -19,7 +20,7 @@ def update_too_small(case: Case) -> Iterator[Symptom]:
     moves = read_moves(case)
     if moves.steps[-1] - moves.steps[0] < 2 or _warming_up(case, moves):
         return
-    found = _near_epsilon(case, moves) or _whole_model(case, moves) or _one_block(case, moves)
+    found = _near_epsilon(case, moves) or _whole_model(case, moves) or _own_rate(case, moves)
     if found:
         yield found
 
@@ -98,24 +99,24 @@ def _whole_model(case: Case, moves: Moves) -> Symptom | None:
     return case.symptom("update_too_small", span, Phase.UPDATE, "", message, update_ratio=ratio)
 
 
-def _one_block(case: Case, moves: Moves) -> Symptom | None:
-    """A block that lags although its gradient does not: it has a learning rate of its own."""
-    ratios, rates = moves.by_block(moves.ratios), moves.by_block(moves.rates)
-    usual, usual_rate = median_of_known(ratios)[:, None], median_of_known(rates)[:, None]
-    factor = case.limits.block_update_factor
+def _own_rate(case: Case, moves: Moves) -> Symptom | None:
+    """Weights that lag although their gradient does not: they have a learning rate of their own."""
+    ratios, rates, factor = moves.ratios, moves.rates, case.limits.block_update_factor
+    usual = median_of_known(moves.by_block(ratios))[:, None]
     holds = (ratios < case.limits.small_update_ratio) & (ratios * factor < usual)
-    holds &= rates * factor < usual_rate
+    holds &= rates * factor < median_of_known(rates)[:, None]
     found = lasting_rows(case, moves.steps, holds, ~np.isnan(rates))
     if not (spans := {n: span for n, span in found if span.last_step == moves.steps[-1]}):
         return None
-    block = foremost(spans)
-    span, row = spans[block], moves.rows[moves.blocks()[block][0]]
+    number = foremost(spans)
+    span, row = spans[number], moves.rows[number]
     during = moves.steps >= span.step
-    ratio, others = median_of_known(ratios[during, block]), median_of_known(usual[during, 0])
-    blocks = listing(moves.rows[moves.blocks()[n][0]].block for n in spans)
+    ratio, typical = median_of_known(ratios[during, number]), median_of_known(usual[during, 0])
+    others = listing(moves.rows[n].name for n in spans if n != number)
     message = (
-        f"A step moves {blocks} by {ratio:.2g} of its size and a typical block by {others:.2g}, "
-        f"{when(span)}, and the gradient is not the reason. Check that block's learning rate."
+        f"A step moves {row.name} by {ratio:.2g} of its size and a typical block by {typical:.2g}, "
+        f"{when(span)}{f' (likewise {others})' if others else ''}. The gradient is not the "
+        "reason: check that layer's learning rate."
     )
     return case.symptom(
         "update_too_small", span, Phase.UPDATE, ("update", row), message, update_ratio=ratio

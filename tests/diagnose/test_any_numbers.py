@@ -1,0 +1,82 @@
+"""Whatever numbers a run holds, the diagnosis ends, in valid findings and without a complaint."""
+
+import json
+
+import numpy as np
+import pytest
+from synthetic import layout_value, path_row, scalar_value, table_value
+
+from tfsummaries import _schema
+from tfsummaries._diagnose import diagnose_run
+from tfsummaries._diagnose.rules import RULES
+from tfsummaries._output.findings import findings_json, format_findings
+from tfsummaries._read import Run
+from tfsummaries._schema import Layout, Row
+
+SCALARS = ("loss", "learning_rate", "loss_scale", "skipped_step", "gradient_norm")
+ODD = (0, 0, 1, -1, np.nan, np.inf, 1e-300, 1e300)
+
+
+def random_layouts(rng):
+    layers = [f"b{n // 2}/l{n}" for n in range(rng.integers(1, 6))]
+    columns = tuple(s for s in _schema.STATISTICS if rng.random() < 0.93)
+    for kind in _schema.KINDS:
+        ending = "/kernel" if kind in _schema.WEIGHT_KINDS else ""
+        fields = {"dtype": str(rng.choice(["", "float16"])), "epsilon": 1e-7}
+        rows = [
+            Row(name + ending, name[:2], function=str(rng.choice(["relu", "tanh", ""])), **fields)
+            for name in layers
+        ]
+        yield Layout(_schema.STATS, kind, columns, tuple(rows))
+    yield Layout(_schema.INPUTS, "activation", columns, (Row("x"),))
+    paths = (path_row("b0/add", "x", shortcut=rng.random() < 0.8), path_row("b0/add", "f"))
+    yield Layout(_schema.PATHS, "activation", columns, paths)
+
+
+def random_series(rng, count, shape):
+    """Numbers of any size that drift, with a few odd ones; those may come to stay."""
+    spread, noise = rng.choice([0.3, 3]), rng.choice([0.01, 1])
+    drift = np.cumsum(rng.normal(0, noise, (count, *shape)), axis=0)
+    values = 10 ** (rng.normal(-1, spread, shape) + drift)
+    odd = rng.random(values.shape) < rng.choice([0, 0.01, 0.2])
+    stays = np.logical_or.accumulate(odd) if rng.random() < 0.5 else odd
+    return np.where(stays, rng.choice(ODD, shape), values)
+
+
+def random_run(seed):
+    rng = np.random.default_rng(seed)
+    steps = np.cumsum(rng.choice([1, 1, 1, 50], rng.choice([1, 2, 7, 16]))) - 1
+    values = []
+    for layout in (layout for layout in random_layouts(rng) if rng.random() < 0.8):
+        tables = random_series(rng, len(steps), (len(layout.rows), len(layout.columns)))
+        for number, column in enumerate(layout.columns):
+            if column in ("nan_count", "inf_count"):
+                tables[..., number] = rng.random(tables.shape[:2]) < 0.02 * (seed % 2)
+            elif column.endswith("count"):
+                tables[..., number] = rng.choice([0, 16, 512, 512], len(layout.rows))
+        values.append((steps[0], layout_value(layout)))
+        values += [
+            (step, table_value(layout, table))
+            for step, table in zip(steps, tables, strict=True)
+            if rng.random() < 0.9
+        ]
+    for tag in (tag for tag in SCALARS if rng.random() < (0.3 if tag == "skipped_step" else 0.7)):
+        numbers = random_series(rng, len(steps), ())
+        values += [(step, scalar_value(tag, x)) for step, x in zip(steps, numbers, strict=True)]
+    return Run.from_values("train", [(step, float(step), value) for step, value in values]), steps
+
+
+@pytest.mark.filterwarnings("error")
+def test_random_runs_get_valid_findings():
+    seen = set()
+    for seed in range(250):
+        run, steps = random_run(seed)
+        diagnosis = diagnose_run(run)
+        for finding in (f for cause in diagnosis.findings for f in (cause, *cause.consequences)):
+            assert finding.step in steps, seed
+            assert finding.block in ("", *run.block_order()), seed
+            assert finding.rule not in diagnosis.skipped, seed
+            seen.add(finding.rule)
+        assert len(json.loads(findings_json(diagnosis.findings))) == len(diagnosis.findings)
+        assert format_findings(diagnosis.with_note()).isascii()
+    assert len(seen) >= len(RULES) - 2  # the numbers reach nearly every rule
