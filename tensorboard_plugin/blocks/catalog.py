@@ -88,7 +88,7 @@ class OpenRun:
     @functools.cached_property
     def loss(self) -> tuple[str, Series]:
         """The tag that the diagnosis takes for the loss, or "", and its points."""
-        tag = best_tag(self.run.scalar_tags(), LOSS)
+        tag = best_tag(self.run, LOSS)
         return tag, self.run.scalars(tag)
 
     def selection(self, query: Query) -> Selection:

@@ -2,7 +2,6 @@
 
 import logging
 import re
-import threading
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -22,12 +21,12 @@ from tensorboard_plugin.blocks.provider import ForeignTags, Sampled
 from tensorboard_plugin.blocks.query import Query
 from tensorboard_plugin.blocks.series import read_ahead, series
 from tensorboard_plugin.blocks.snapshot import snapshot
+from tensorboard_plugin.blocks.turns import Turns
 from tfsummaries import _schema
 from tfsummaries._read import Convention, InputError
 
 _STATIC = Path(__file__).parent / "static"
 _MIME_TYPES = {".js": "text/javascript", ".css": "text/css"}
-_AT_ONCE = 3  # Requests being worked on. Each takes bounded memory, so all of them do.
 _LARGEST_FORM_BYTES = 2**20
 _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
 
@@ -47,7 +46,7 @@ class BlocksPlugin(base_plugin.TBPlugin):
             source = Sampled(context.data_provider, conventions)
         self._catalog = Catalog(source)
         self._foreign = ForeignTags(context.data_provider, conventions)
-        self._workers = threading.Semaphore(_AT_ONCE)
+        self._turns = Turns()
 
     def is_active(self) -> bool:
         """TensorBoard asks only when it has met none of our own summaries."""
@@ -62,14 +61,14 @@ class BlocksPlugin(base_plugin.TBPlugin):
             "/runs": lambda query: catalog.discover(),
             "/run": lambda query: describe_run(catalog.open(query.text("run"), refresh=True)),
             "/series": lambda query: series(run(query), query, self._against(query)),
-            "/ahead": lambda query: read_ahead(run(query), query),
             "/step": lambda query: snapshot(run(query), query),
             "/tensor": lambda query: describe_tensor(run(query), query),
             "/histograms": lambda query: histograms(run(query), query),
         }
         routes = {path: self._in_turn(answer) for path, answer in answers.items()}
-        # These two are slow and take turns of their own, so that they never hold up a picture.
+        # These are slow and take no turn from the others, so that they never hold up a picture.
         routes["/findings"] = lambda query: _packed(findings(run(query)))
+        routes["/ahead"] = self._read_ahead
         routes["/csv"] = self._csv
         files = [path for path in _STATIC.rglob("*") if path.suffix in _MIME_TYPES]
         return {
@@ -85,10 +84,14 @@ class BlocksPlugin(base_plugin.TBPlugin):
 
     def _in_turn(self, answer: Callable[[Query], Any]) -> Callable[[Query], Response]:
         def route(query: Query) -> Response:
-            with self._workers:
+            with self._turns.foreground():
                 return _packed(answer(query))
 
         return route
+
+    def _read_ahead(self, query: Query) -> Response:
+        with self._turns.background:
+            return _packed(read_ahead(self._run(query), query, self._turns.give_way))
 
     def _csv(self, query: Query) -> Response:
         name, chunks = csv_of_view(self._catalog, query)

@@ -23,7 +23,8 @@ from tfsummaries import _schema
 from tfsummaries._schema import PATHS, STATS, TRACES
 
 MOST_ROWS = 4000
-MOST_CELLS = 600_000
+MOST_CELLS = 120_000  # A tall heatmap gets wider intervals, but no fewer than these:
+_FEWEST_BINS = 60
 MOST_CHART_LINES = 28
 
 
@@ -45,7 +46,7 @@ def series(source: OpenRun, query: Query, against: OpenRun | None = None) -> dic
     curves = build(source, query)
     if against:
         curves = _ratio(curves, build(against, query))
-    bins = min(bins, MOST_CELLS // max(1, len(curves.lines)))
+    bins = min(bins, max(_FEWEST_BINS, MOST_CELLS // max(1, len(curves.lines))))
     intervals = thinning.cut(curves.steps, start, stop, bins)
     return {
         "lines": curves.lines,
@@ -54,7 +55,7 @@ def series(source: OpenRun, query: Query, against: OpenRun | None = None) -> dic
     }
 
 
-def read_ahead(source: OpenRun, query: Query) -> dict[str, Any]:
+def read_ahead(source: OpenRun, query: Query, give_way: Callable[[], None]) -> dict[str, Any]:
     """Fetch what the next click may need, if it fits beside what is in view: this statistic of
     the other kinds, and the other statistics of this kind."""
     kinds = source.run.kinds()
@@ -65,7 +66,7 @@ def read_ahead(source: OpenRun, query: Query) -> dict[str, Any]:
     for table, statistics in wishes:
         if table.cost(statistics) <= room:
             room -= table.cost(statistics)
-            table.read_ahead(statistics)
+            table.read_ahead(statistics, give_way)
     return {}
 
 

@@ -76,9 +76,10 @@ class Table:
         varying = set(self._with_inputs(statistics)) - INTEGER_STATISTICS
         return 8 * len(varying) * len(self.rows) * len(self.steps)
 
-    def read_ahead(self, statistics: Sequence[str]) -> None:
+    def read_ahead(self, statistics: Sequence[str], give_way: Callable[[], None]) -> None:
         names = (*self._with_inputs(statistics), BROKEN, PRESENT)
         for chunk in range(-(-len(self.steps) // self._length)):
+            give_way()
             with self._lock:
                 self._columns(chunk, names)
 

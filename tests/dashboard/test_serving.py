@@ -58,6 +58,19 @@ def test_a_reload_reads_only_new_bytes(tmp_path, routes_for, monkeypatch):
     assert offsets == []
 
 
+def test_after_reading_ahead_other_kinds_and_statistics_need_no_file(tmp_path, routes_for):
+    path = runs.write_run(tmp_path / "train", [0, 1])
+    ask = routes_for(tmp_path)
+    ask("ahead", kind="gradient", statistic="l2_norm")
+    path.unlink()
+    assert ask("series", statistic="std")["high"][-1] == pytest.approx(
+        runs.joined("gradient", "head", 1).std()
+    )
+    assert ask("series", kind="update")["high"][-1] == pytest.approx(
+        np.linalg.norm(runs.joined("update", "head", 1))
+    )
+
+
 def test_a_restart_replaces_the_steps_it_repeats(tmp_path, routes_for, small_chunks):
     ask = routes_for(tmp_path)
     with Writer(tmp_path / "train") as writer:

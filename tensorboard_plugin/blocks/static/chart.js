@@ -93,6 +93,7 @@ export function timeChart(context, tracks, { width, height, gutter = 52, labels 
       ]),
       foot: labels ? 24 : 4,
       broken: tracks.flatMap(({ points }) => {
+        if (!points.broken.includes(1)) return [];
         const edges = cellEdges(points).map(position);
         return [...points.broken.keys()]
           .filter((i) => points.broken[i])

@@ -99,16 +99,34 @@ export function refill(node, ...children) {
  * @param {() => void} listener
  */
 export function whenInView(node, signal, listener) {
+  const watch = watches.get(signal) ?? watchUntil(signal);
+  watch.listeners.set(node, listener);
+  watch.observer.observe(node);
+}
+
+/** @type {WeakMap<AbortSignal, {observer: IntersectionObserver, listeners: Map<Element, () => void>}>} */
+const watches = new WeakMap();
+
+/**
+ * One observer serves all the cards of a view.
+ * @param {AbortSignal} signal
+ */
+function watchUntil(signal) {
+  /** @type {Map<Element, () => void>} */
+  const listeners = new Map();
   const observer = new IntersectionObserver(
     (entries) => {
-      if (!entries.some((entry) => entry.isIntersecting)) return;
-      observer.disconnect();
-      listener();
+      for (const { target } of entries.filter((entry) => entry.isIntersecting)) {
+        observer.unobserve(target);
+        listeners.get(target)?.();
+        listeners.delete(target);
+      }
     },
-    { root: document.getElementById("scroller"), rootMargin: "120px" },
+    { root: document.getElementById("scroller"), rootMargin: "40px" },
   );
-  observer.observe(node);
   signal.addEventListener("abort", () => observer.disconnect());
+  watches.set(signal, { observer, listeners });
+  return { observer, listeners };
 }
 
 /** @param {string} name A colour of the style sheet, for drawing on a canvas. */

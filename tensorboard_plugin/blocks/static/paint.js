@@ -44,9 +44,10 @@ export function paint(series, { ramp, level }, { range, width, tops }) {
   series.lines.forEach((_, line) => {
     /** @type {[number, Pattern, boolean][]} Column, texture, and whether it covers the cell. */
     const textured = [];
+    let shade = NaN;
     for (let x = 0; x < columns.length; x++) {
       const cell = line * series.first.length + columns[x];
-      const shade = columns[x] < 0 ? NaN : level(cell);
+      if (!x || columns[x] !== columns[x - 1]) shade = columns[x] < 0 ? NaN : level(cell);
       const blank = Number.isNaN(shade);
       solid[x] = blank ? 0 : ramp[Math.round(shade * 255)];
       if (columns[x] < 0) textured.push([x, missing, true]);
