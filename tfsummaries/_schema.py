@@ -13,6 +13,7 @@ from typing import Any
 
 FORMAT_VERSION = 1
 PLUGIN_NAME = "tfsummaries"
+FILE_SUFFIX = ".tfsummaries"  # of the event files that a monitor writes
 
 WEIGHT_KINDS = ("weight", "gradient", "update")
 ACTIVATION_KINDS = ("activation", "activation_gradient")
@@ -166,19 +167,18 @@ def decode_layout(data: bytes) -> Layout:
 
 
 def _decode_row(record: object) -> Row:
-    fields = {}
+    fields: dict[str, Any] = {}
     for key, value in _typed(record, dict).items():
         if key == "shape":
             fields[key] = tuple(n if n is None else _typed(n, int) for n in _typed(value, list))
         elif key == "omit":
             fields[key] = _strings(value)
         elif key in ("epsilon", "coefficient"):
-            value = float(_typed(value, (int, float)))
-            fields[key] = value
+            fields[key] = float(_typed(value, (int, float)))
         elif key in _ROW_DEFAULTS:
             wanted = {"frozen": bool, "shortcut": bool, "index": int}.get(key, str)
             fields[key] = _typed(value, wanted)
-    return Row(**fields)  # type: ignore[arg-type]
+    return Row(**fields)
 
 
 def _strings(value: object) -> Any:

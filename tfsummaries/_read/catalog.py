@@ -25,7 +25,7 @@ from tfsummaries._read.points import (
 )
 from tfsummaries._read.registry import Registry
 from tfsummaries._read.values import HISTOGRAM, TABLE, Array, Value
-from tfsummaries._schema import Layout
+from tfsummaries._schema import FILE_SUFFIX, Layout
 
 
 class Catalog:
@@ -38,6 +38,7 @@ class Catalog:
         self, files: Sequence[FileIndex], registry: Registry, failures: dict[object, Notice]
     ) -> None:
         self._files = list(files)
+        self.monitored = any(str(file.source.path).endswith(FILE_SUFFIX) for file in files)
         self._points = [part for file in files for part in file.points]
         self._tag_count = len(registry.tags)
         self._layouts = dict(registry.layouts)

@@ -109,7 +109,8 @@ def tensor_batches(
     if pending:
         yield labels.batch(_joined(stream, pending), statistics)
     for kind in stream.tensors.kinds(table):
-        if isinstance(stream.tensors.table((table, kind)), Foreign):
+        # A monitor's table holds what its schedule selected, and no estimate beside it.
+        if isinstance(stream.tensors.table((table, kind)), Foreign) and not catalog.monitored:
             yield from _foreign_batches(stream, kind, columns, filters, in_range)
 
 

@@ -53,7 +53,9 @@ def to_tensor(value: Any) -> Any:
         return value
     if isinstance(value, tf.RaggedTensor):
         return value.flat_values
-    return tf.convert_to_tensor(private.backing_variable(value))
+    if tree.is_variable(value):
+        return private.backing_variable(value).value()
+    return tf.convert_to_tensor(value)
 
 
 def _leaves(nest: object, path: str) -> Iterator[tuple[str, Any]]:
@@ -84,7 +86,7 @@ def weights(source: object) -> list[Given]:
     members = [leaf for _, leaf in tree.leaves(source)]
     if members and all(map(tree.is_model, members)):
         found = (p for p in tree.Tree(source).parameters.values() if p.is_weight)
-        return [Given(p.name, p.variable, p.variable, True, p.layer) for p in found]
+        return [Given(p.name, p.source, p.source, True, p.layer) for p in found]
     if not isinstance(source, Mapping) and all(map(tree.is_variable, members)):
         names = tree.own_names(members)
         return [Given(name, v, v, True) for name, v in zip(names, members, strict=True)]
@@ -94,12 +96,13 @@ def weights(source: object) -> list[Given]:
     return named("", source, "weights")
 
 
-def pairs(source: object, op: str) -> list[Given]:
+def pairs(source: Any, op: str) -> list[Given]:
     """From `(value, variable)` pairs, `(value, name)` pairs or `{name: value}`."""
     if isinstance(source, Mapping):
         return named("", source, op, optional=True)
-    found = list(source) if isinstance(source, Iterable) and not tf.is_tensor(source) else [None]
-    if not all(isinstance(pair, (tuple, list)) and len(pair) == 2 for pair in found):
+    several = isinstance(source, Iterable) and not tf.is_tensor(source)
+    found: list[Any] = list(source) if several else []
+    if not several or not all(isinstance(pair, (tuple, list)) and len(pair) == 2 for pair in found):
         raise TypeError(f"tfs.{op} takes zip(values, variables) or {{name: value}}")
     variables = [owner for _, owner in found if tree.is_variable(owner)]
     names = iter(tree.own_names(variables))

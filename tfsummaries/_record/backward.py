@@ -49,8 +49,8 @@ def around_gradient(
             capture.snapshots.take(variables)
     if variables and not outer and not capture.subject.optimizers:
         known = capture.subject.tree.parameters
-        pairs = zip(tf.nest.flatten(gradients), tf.nest.flatten(sources), strict=False)
-        pairs = [(g, v) for g, v in pairs if tree.is_variable(v) and tree.key_of(v) in known]
+        flat = zip(tf.nest.flatten(gradients), tf.nest.flatten(sources), strict=False)
+        pairs = [(g, v) for g, v in flat if tree.is_variable(v) and tree.key_of(v) in known]
         _add_gradients(capture, track, pairs, None, None)
     return gradients
 
@@ -65,7 +65,7 @@ def _zero_if_none(gradient: Any, source: Any) -> Any:
 
 def _originals(track: Track, recomputed: list[Tap]) -> list[Tap | None]:
     """The taps of the first forward pass. Backward, the last ones are recomputed first."""
-    waiting = collections.defaultdict(list)
+    waiting: dict[object, list[Tap | None]] = collections.defaultdict(list)
     for tap in track.taps:
         if tap.off_tape and not tap.settled:
             waiting[tap.entry.series].append(tap)
@@ -75,9 +75,10 @@ def _originals(track: Track, recomputed: list[Tap]) -> list[Tap | None]:
 
 def _assign(track: Track, own: Pass, taps: Sequence[Tap | None], found: list[list[Any]]) -> None:
     """Of several passes, as in a GAN, an activation takes the one that trains its layer."""
-    trained, trainable = set(), set()
+    trained: set[str] = set()
+    trainable: set[str] = set()
     for key, parameter in track.subject.tree.parameters.items():
-        if parameter.variable.trainable:
+        if parameter.trainable:
             trainable.update(tree.ancestors(parameter.layer))
         if key in own.variables:
             trained.update(tree.ancestors(parameter.layer))

@@ -69,12 +69,13 @@ def send_paths(
 
 
 def _row(kind: str, one: Given) -> _schema.Row:
-    row = items.described(one.name, one.value if one.variable is None else one.variable)
-    if kind == "activation":
-        row = replace(row, function=functions.of_tensor(one.value))
-    elif kind == "weight" and one.variable is not None:
-        row = replace(row, frozen=not one.variable.trainable)
-    row = replace(row, layer=one.layer)
+    row = items.described(
+        one.name,
+        one.value if one.variable is None else one.variable,
+        layer=one.layer,
+        function=functions.of_tensor(one.value) if kind == "activation" else "",
+        frozen=kind == "weight" and one.variable is not None and not one.variable.trainable,
+    )
     return items.without_batch_size(row) if kind in _schema.ACTIVATION_KINDS else row
 
 

@@ -10,9 +10,7 @@ import uuid
 import tensorflow as tf
 
 from tfsummaries._record.records import Record
-from tfsummaries._schema import Layout
-
-SUFFIX = ".tfsummaries"
+from tfsummaries._schema import FILE_SUFFIX, Layout
 
 _LAYOUT_PERIOD = 100  # tables between copies of a layout, so that damage cannot orphan a run
 _RETRY_SECONDS = 30.0
@@ -33,7 +31,7 @@ def check_writable(folder: str) -> None:
 
 def holds_a_run(folder: str) -> bool:
     names = tf.io.gfile.listdir(folder) if tf.io.gfile.isdir(folder) else []
-    return any(name.endswith(SUFFIX) for name in names)
+    return any(name.endswith(FILE_SUFFIX) for name in names)
 
 
 class RunWriter:
@@ -74,7 +72,7 @@ class RunWriter:
         tf.io.gfile.makedirs(self.folder)
         # The serial is padded because TensorBoard reads a run's files in string order.
         name = f"{int(time.time())}.{socket.gethostname()}.{os.getpid()}.{next(_serial):06d}"
-        path = os.path.join(self.folder, f"events.out.tfevents.{name}{SUFFIX}")
+        path = os.path.join(self.folder, f"events.out.tfevents.{name}{FILE_SUFFIX}")
         self._file, self._tables = tf.io.TFRecordWriter(path), {}
         header = tf.compat.v1.Event(wall_time=time.time(), file_version="brain.Event:2")
         self._file.write(header.SerializeToString())

@@ -5,6 +5,7 @@ import tensorflow as tf
 _MOST_PATCHES = 64
 _MOST_SEQUENCES = 16
 _CHANNELS = (1, 2, 3, 4)
+_GREY = 128  # between patches, whose own edges are often black or white
 
 
 def batch_shape(shape: tf.TensorShape, name: str) -> tf.TensorShape:
@@ -37,8 +38,8 @@ def grid(x: tf.Tensor) -> tf.Tensor:
         rows = (count + columns - 1) // columns
         spare = [[0, rows * columns - count], [0, 0], [0, 0], [0, 0]]
         shape = tf.concat([[rows, columns], tf.shape(patches)[1:]], 0)
-        cells = tf.reshape(tf.pad(patches, spare, constant_values=255), shape)
-    lined = tf.pad(cells, [[0, 0], [0, 0], [0, 1], [0, 1], [0, 0]], constant_values=255)
+        cells = tf.reshape(tf.pad(patches, spare, constant_values=_GREY), shape)
+    lined = tf.pad(cells, [[0, 0], [0, 0], [0, 1], [0, 1], [0, 0]], constant_values=_GREY)
     rows, columns, height, width, _ = tf.unstack(tf.shape(lined), 5)
     picture = tf.transpose(lined, [0, 2, 1, 3, 4])
     picture = tf.reshape(picture, [rows * height, columns * width, channels])[:-1, :-1]

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import tensorflow as tf
 from tensorflow.python.eager import record
 from tensorflow.python.eager.polymorphic_function import polymorphic_function
-from tensorflow.python.framework import op_def_registry
+from tensorflow.python.framework import auto_control_deps_utils, op_def_registry
 from tensorflow.python.ops import control_flow_util, summary_ops_v2
 from tensorflow.python.saved_model import save_context
 
@@ -93,9 +93,16 @@ def clone(function: Any, around: Callable[..., object]) -> Any:
     return function._clone(wrapper)
 
 
-def resources(concrete: Any) -> set[int]:
-    """The variables and other resources that a traced function touches."""
-    return {id(x) for x in concrete.graph.external_captures if x.dtype == tf.resource}
+def written_resources(concrete: Any) -> set[int]:
+    """The captured variables and other resources that a traced function may change."""
+    graph = concrete.graph
+    read_only = auto_control_deps_utils.get_read_only_resource_input_indices_graph(graph)
+    captured = enumerate(graph.external_captures, len(graph.inputs) - len(graph.internal_captures))
+    return {
+        id(x)
+        for n, x in captured
+        if getattr(x, "dtype", None) == tf.resource and n not in read_only
+    }
 
 
 def trace_shared(function: Callable[..., object], *specs: object, inline: bool = True) -> Any:

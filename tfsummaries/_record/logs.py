@@ -45,7 +45,7 @@ class Diary:
         width = max((len(p.name) for p in weights), default=0)
         lines = [
             f"  {p.name:<{width}}  {tuple(p.variable.shape)!s:<20} {size:>13,}"
-            + "  frozen" * (not p.variable.trainable)
+            + "  frozen" * (not p.trainable)
             for p, size in zip(weights, sizes, strict=True)
         ]
         total = f"  {'total':<{width}}  {'':<20} {sum(sizes):>13,}"

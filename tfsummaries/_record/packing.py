@@ -118,9 +118,9 @@ class _Packer:
         for (recipe, kind, _), stacks in groups.items():
             for start in range(0, len(stacks), _MOST_LISTED):
                 self._run(recipe, kind, stacks[start : start + _MOST_LISTED])
-        for slot, job, weight in self._slots:
-            if job is not None:
-                _place(slot, job, weight)
+        for slot, measured, weight in self._slots:
+            if measured is not None:
+                _place(slot, measured, weight)
         vector = tf.concat(self._parts, 0)
         return Spec(tuple(slot for slot, _, _ in self._slots)), [vector, *self._extras]
 
@@ -206,7 +206,7 @@ def _positions(shape: tf.TensorShape) -> int:
 
 def _place(slot: Slot, job: _Job, weight: _Job | None) -> None:
     columns = job.recipe.columns
-    allowed = _schema.COMMON_STATISTICS
+    allowed: tuple[str, ...] = _schema.COMMON_STATISTICS
     if slot.entry.kind in _schema.ACTIVATION_KINDS:
         whole = slot.entry.table == _schema.STATS
         allowed = columns if whole else (*allowed, "examples", "example_norm")

@@ -70,7 +70,7 @@ class ParameterGraphs:
 
     def measure(self, before: dict[int, tf.Tensor], due: Due) -> tuple[Spec, list[tf.Tensor]]:
         parameters = [p for key, p in self._subject.tree.parameters.items() if key in before]
-        key = frozenset((id(p.variable), p.name, p.variable.trainable) for p in parameters)
+        key = frozenset((id(p.variable), p.name, p.trainable) for p in parameters)
         forms = ("scalar", "histogram", "trace")
         held = tuple(due.holds(membership(k), f) for k in ("weight", "update") for f in forms)
         if (key, held) not in self._graphs:
@@ -98,7 +98,7 @@ class ParameterGraphs:
         return internals.trace_shared(measure_parameters, signature), specs[-1]
 
     def _entries(self, parameter: Parameter) -> Iterator[Entry]:
-        trainable = parameter.variable.trainable
+        trainable = parameter.trainable
         entries = []
         if parameter.is_weight:
             entries.append(entry_of(parameter, "weight", frozen=not trainable))

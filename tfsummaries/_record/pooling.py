@@ -106,7 +106,8 @@ def _pool_vectors(result: Table, number: int, tables: list[Table], parts: dict[s
         vectors = [tables[part].vectors.get(name, {}).get(key) for part in filled]
         if len(filled) == 1:
             result.values[number, AT[column]] = parts[column][number, filled[0]]
-            kept |= {key: vector for vector in vectors if vector is not None}
+            if vectors[0] is not None:
+                kept[key] = vectors[0]
         elif len({None if v is None else v.size for v in vectors}) != 1 or vectors[0] is None:
             result.applies[number, AT[column]] = False
         elif key == "live":

@@ -33,9 +33,9 @@ class Sampler:
         twins.choose(variant.due)
         with subject.guard("read the weights"):
             active.snapshots.take_all()
-        with hooks.installed(active, metrics=self.metrics and not variant.evaluating):
-            with capture.activate(active):
-                result = call()
+        metrics = self.metrics and not variant.evaluating
+        with hooks.installed(active, metrics=metrics), capture.activate(active):
+            result = call()
         twins.inspected = True
         pieces = active.eager.close(result)
         if active.snapshots.values:
@@ -76,9 +76,9 @@ class Sampler:
         if names := list(dict.fromkeys(names)):
             more = f" and {len(names) - _MOST_NAMES} more" * (len(names) > _MOST_NAMES)
             self._subject.warn(
-                f"cannot capture {', '.join(map(repr, names[:_MOST_NAMES]))}{more}: a sparse output, "
-                "or a tensor inside tf.while_loop, tf.cond or a tf.function under a gradient tape, "
-                "is out of reach. The rest is recorded.",
+                f"cannot capture {', '.join(map(repr, names[:_MOST_NAMES]))}{more}: a sparse "
+                "output, or a tensor inside tf.while_loop, tf.cond or a tf.function under a "
+                "gradient tape, is out of reach. The rest is recorded.",
                 "skipped",
             )
 
@@ -89,7 +89,8 @@ class Sampler:
         self._checked_phases.add(phase)
         if not variant.evaluating:
             self._parameters.note_collections()
-        if unknown := subject.options.plan.names_first_used_in(phase) - subject.collections:
+        unknown = subject.options.plan.names_first_used_in(phase) - subject.collections
+        if unknown and subject.offered:
             known = ", ".join(sorted(subject.collections))
             subject.warn(
                 f"schedule names {', '.join(map(repr, sorted(unknown)))}, which nothing belongs "

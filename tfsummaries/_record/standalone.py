@@ -11,11 +11,12 @@ import tensorflow as tf
 
 from tfsummaries import _schema
 from tfsummaries._record import buckets, internals, items, packing, records, summaries, unpacking
-from tfsummaries._record.items import Item
+from tfsummaries._record.items import Entry, Item
 from tfsummaries._record.packing import Slot
 from tfsummaries._record.selections import PHASES
 
 _RATIOS = {"gradient": "gradient_ratio", "update": "update_ratio"}
+_MANY = 32  # weights in one eager call, from which on a graph for them pays off
 
 _composer = records.Composer()
 
@@ -26,10 +27,7 @@ def write(make: Callable[[], list[Item]], step: Any) -> None:
     def record() -> tf.Tensor:
         with internals.off_the_tape():
             found = number_repeats(make(), collections.Counter())
-            if tf.executing_eagerly():
-                serialised = _serialise_on_host(found)
-            else:
-                serialised = tf.stack(list(serialise(found).values()))
+            serialised = _serialise_eagerly(found) if tf.executing_eagerly() else _whole(found)
         with tf.summary.record_if(True):
             tf.summary.experimental.write_raw_pb(serialised, step)
         return tf.constant(True)
@@ -45,8 +43,10 @@ def number_repeats(found: Iterable[Item], seen: collections.Counter[object]) -> 
         repeat = 1 + max(seen[key] for key in keys)
         for key in keys:
             seen[key] = repeat
-        row = unpacking.renamed(item.entry.row, repeat)
-        numbered.append(replace(item, entry=replace(item.entry, row=row)))
+        if repeat > 1:
+            row = unpacking.renamed(item.entry.row, repeat)
+            item = replace(item, entry=replace(item.entry, row=row))
+        numbered.append(item)
     return numbered
 
 
@@ -54,9 +54,29 @@ def _pack(found: list[Item]) -> tuple[packing.Spec, list[tf.Tensor]]:
     return packing.pack((item, frozenset(item.entry.forms)) for item in found)
 
 
-def _serialise_on_host(found: list[Item]) -> bytes:
+def _serialise_eagerly(found: list[Item]) -> Any:
+    tensors = [x for item in found for x in (item.value, item.weight)]
+    dense = all(x is None or isinstance(x, tf.Tensor) for x in tensors)
+    if len(found) >= _MANY and dense and found[0].entry.kind in _schema.WEIGHT_KINDS:
+        types = tuple(x if x is None else (tuple(x.shape), x.dtype) for x in tensors)
+        traced = _traced(tuple(item.entry for item in found), types)
+        return traced(*(x for x in tensors if x is not None))
     spec, payload = _pack(found)
     return _composer.compose(unpacking.View([spec]).read([payload])).serialised()
+
+
+@functools.lru_cache(16)
+def _traced(entries: tuple[Entry, ...], types: tuple[Any, ...]) -> Callable[..., tf.Tensor]:
+    def serialise_many(*given: tf.Tensor) -> tf.Tensor:
+        rest = iter(given)
+        tensors = [None if wanted is None else next(rest) for wanted in types]
+        return _whole(list(map(Item, entries, tensors[::2], tensors[1::2])))
+
+    return internals.trace_shared(serialise_many, *(tf.TensorSpec(*t) for t in types if t))
+
+
+def _whole(found: list[Item]) -> tf.Tensor:
+    return tf.stack(list(serialise(found).values()))
 
 
 def serialise(found: list[Item]) -> dict[str, tf.Tensor]:

@@ -12,7 +12,7 @@ import tensorflow as tf
 from tfsummaries import _blocks, _schema
 from tfsummaries._record import tree
 from tfsummaries._record.items import Entry
-from tfsummaries._record.keras import grouping, merges, private
+from tfsummaries._record.keras import grouping, merges
 from tfsummaries._record.options import Options
 from tfsummaries._record.tree import Parameter, Tree
 from tfsummaries._schema import Row
@@ -75,16 +75,16 @@ class Subject:
             new = [v for v in variables if tree.key_of(v) not in self.tree.parameters]
             taken = {p.name for p in self.tree.parameters.values()}
             for variable, name in zip(new, tree.own_names(new), strict=True):
-                parameter = Parameter(private.backing_variable(variable), tree.unique(name, taken))
+                parameter = Parameter(variable, tree.unique(name, taken))
                 self._adopted[tree.key_of(variable)] = parameter
             self.changed()
         return [self.tree.parameters[tree.key_of(v)] for v in variables]
 
     def admits(self, entry: Entry) -> bool:
-        """Whether `include` and `exclude` let this through. Notes its collections if so."""
+        """Whether `include` and `exclude` let this through. Notes its collections."""
+        self.collections.update(entry.collections, entry.forms)
         if not entry.is_loss_or_metric and not self.options.admits(entry):
             return False
-        self.collections.update(entry.collections, entry.forms)
         if entry.kind and entry.table != _schema.INPUTS:
             owner = entry.row.owner(entry.kind)
             if owner not in self._strays and owner not in (self._tree or self.tree).layers:

@@ -19,11 +19,20 @@ _names: dict[int, str] = {}
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Parameter:
-    variable: Any  # the tf.Variable
+    source: Any  # a Keras variable or a tf.Variable
     name: str
     layer: str = ""
     layer_type: str = ""
     is_weight: bool = True  # and not state, such as a moving average
+
+    @property
+    def variable(self) -> Any:
+        return private.backing_variable(self.source)
+
+    @property
+    def trainable(self) -> bool:
+        """Freezing a Keras variable does not reach the `tf.Variable` behind it."""
+        return bool(self.source.trainable)
 
 
 @dataclasses.dataclass
@@ -132,12 +141,10 @@ class Tree:
         return [node for _, node in sorted(ranked, key=lambda pair: pair[0])]
 
     def _enter(self, node: _Node) -> None:
-        for name, variable, is_weight in variables_of(node.layer):
-            if id(variable) not in self.parameters:
+        for name, source, is_weight in variables_of(node.layer):
+            if id(variable := private.backing_variable(source)) not in self.parameters:
                 name, kind = unique(join(node.path, name), self._taken), type(node.layer).__name__
-                self.parameters[id(variable)] = Parameter(
-                    variable, name, node.path, kind, is_weight
-                )
+                self.parameters[id(variable)] = Parameter(source, name, node.path, kind, is_weight)
                 if id(variable) not in _names:
                     weakref.finalize(variable, _names.pop, id(variable), None)
                 _names[id(variable)] = name
@@ -167,13 +174,13 @@ def _is_unnamed_module(layer: Any) -> bool:
 
 
 def variables_of(layer: Any) -> list[tuple[str, Any, bool]]:
-    """A layer's own variables: the name, the `tf.Variable`, and whether it is a weight."""
+    """A layer's own variables: the name, the variable, and whether it is a weight."""
     if isinstance(layer, tf.Module):
         found = [(path, v, v.trainable) for path, v in _attributes(layer) if is_variable(v)]
     else:
         found = [(v.name, v, is_weight) for v, is_weight in private.own_variables(layer)]
-    backed = ((name, private.backing_variable(v), is_weight) for name, v, is_weight in found)
-    return [entry for entry in backed if entry[1] is not None and is_real(entry[1].dtype)]
+    backed = ((entry, private.backing_variable(entry[1])) for entry in found)
+    return [entry for entry, backing in backed if backing is not None and is_real(backing.dtype)]
 
 
 def is_real(dtype: tf.DType) -> bool:

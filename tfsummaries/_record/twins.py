@@ -178,7 +178,7 @@ def _check_against_original(function: Any, twin: Any, seeded: bool, args: Any, k
         raise _Refused(f"it has run before, and a copy would repeat its seeded noise. {advice}")
     with capture.activate(None):
         original = function.get_concrete_function(*args, **kwargs)
-    if not internals.resources(original) <= internals.resources(twin):
+    if internals.written_resources(original) != internals.written_resources(twin):
         raise _Refused(
             f"Python state, such as `trainable`, has changed since it was traced. {advice}"
         )

@@ -109,7 +109,7 @@ def _place(specs: Sequence[Spec], due: Due | None) -> Iterator[_Placed]:
         for piece, spec in enumerate(specs)
         for slot in spec.slots
     ]
-    captured = collections.defaultdict(set)
+    captured: dict[object, set[str]] = collections.defaultdict(set)
     for _, slot, forms in slots:
         if not slot.entry.explicit and (slot.cells.get("count") != packing.ZERO):
             captured[slot.entry.series[:3]] |= forms

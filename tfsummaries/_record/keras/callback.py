@@ -1,11 +1,13 @@
-"""The Keras callback. It swaps `model.train_function` for single calls, and changes nothing else."""
+"""The Keras callback. It swaps `model.train_function` for single calls, and nothing else."""
 
+import functools
 import itertools
 import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
+import tensorflow as tf
 
 from tfsummaries import _schema
 from tfsummaries._blocks import BlocksOption
@@ -43,7 +45,7 @@ class BaseCallback(keras.callbacks.Callback):
         )
         event_files.check_writable(self._options.logdir)
         self._recorder: Recorder
-        self._watched: object = None
+        self._watched: Any = None
         self._fitting = False
         self._first_epoch: int | None = None
         self._validated = False
@@ -92,7 +94,7 @@ class BaseCallback(keras.callbacks.Callback):
 
     def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
         if self._untouched > 1 and self._applied is not None:
-            self._untouched = private.applied_batches(self.model.optimizer) - self._applied
+            self._untouched = (private.applied_batches(self.model.optimizer) or 0) - self._applied
         self._recorder.step += self._untouched
 
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
@@ -161,7 +163,7 @@ class BaseCallback(keras.callbacks.Callback):
         def undo() -> None:
             self._undo = None
             if getattr(model, name) is once:
-                vars(model)[name] = original
+                model.__dict__[name] = original
 
         def once(iterator: Iterator[Any]) -> Any:
             undo()
@@ -169,16 +171,30 @@ class BaseCallback(keras.callbacks.Callback):
                 if run_batch is None:
                     with capture.activate(None):
                         return original(iterator)
-                results = [
-                    run_batch(original, lambda batch=batch: original(iter([batch])))
-                    for batch in itertools.islice(iterator, model.steps_per_execution)
-                ]
+                results = [run_batch(original, c) for c in _calls(model, original, iterator)]
             except BaseException as error:
-                if not isinstance(error, StopIteration):
+                if not isinstance(error, (StopIteration, tf.errors.OutOfRangeError)):
                     self._recorder.close(failed=True)
                 raise
             if not results:
                 raise StopIteration
             return results[-1]
 
-        vars(model)[name], self._undo = once, undo
+        model.__dict__[name], self._undo = once, undo
+
+
+def _calls(model: Any, function: Any, iterator: Any) -> Iterator[Callable[[], Any]]:
+    """One call of Keras' step function, as a call for each batch."""
+    if model.steps_per_execution == 1:
+        yield functools.partial(function, iterator)
+        return
+
+    def one_batch(batch: Any) -> Any:
+        return function(iter([batch]))
+
+    if not model.run_eagerly:
+        # One graph for all batch sizes, as in Keras' own loop, or seeded noise would differ.
+        traced = tf.function(one_batch, input_signature=[iterator.element_spec], autograph=False)
+        one_batch = vars(function).setdefault(f"_tfsummaries_{iterator.element_spec}", traced)
+    for batch in itertools.islice(iterator, model.steps_per_execution):
+        yield functools.partial(one_batch, batch)

@@ -1,0 +1,164 @@
+"""Models x ways of training. In each, the numbers are right and training is unchanged."""
+
+import dataclasses
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from conformance_models import MODELS
+from reference import assert_row, by_name, rows, statistics, steps, summaries
+
+import tfsummaries as tfs
+
+BATCH, STEPS = 8, 4
+ROUNDING = {"float32": 1e-5, "mixed_float16": 2e-3, "mixed_bfloat16": 2e-2}
+
+
+@dataclasses.dataclass(frozen=True)
+class Mode:
+    policy: str = "float32"
+    compile: dict = dataclasses.field(default_factory=dict)
+    optimizer: dict = dataclasses.field(default_factory=dict)
+    unknown_length: bool = False
+    loop: object = None  # decorates the step of a custom loop
+    own_step: object = None  # decorates a `train_step` of the user's own
+
+
+MODES = {
+    "graph": Mode(),
+    "eager": Mode(compile={"run_eagerly": True}),
+    "xla": Mode(compile={"jit_compile": True}),
+    "float16": Mode("mixed_float16"),
+    "bfloat16": Mode("mixed_bfloat16"),
+    "accumulation": Mode(optimizer={"gradient_accumulation_steps": 2}),
+    "clipping": Mode(optimizer={"global_clipnorm": 0.01}),
+    "grouped": Mode(compile={"steps_per_execution": 3}),
+    "unknown_length": Mode(unknown_length=True),
+    "own_step": Mode(own_step=lambda f: f),
+    "own_traced_step": Mode(own_step=tf.function),
+    "loop": Mode(loop=tf.function),
+    "eager_loop": Mode(loop=lambda f: f),
+    "xla_loop": Mode(loop=tf.function(jit_compile=True)),
+}
+TABLE = [("mlp", mode) for mode in MODES] + [
+    *((model, "graph") for model in MODELS if model != "mlp"),
+    *((model, "eager_loop") for model in ("embedding", "shared", "rnn", "recomputed", "unbuilt")),
+    ("embedding", "xla"),
+    ("regularised", "float16"),
+    ("noisy", "grouped"),
+    ("noisy", "loop"),
+]
+
+
+def loss_of(y, probabilities):
+    return keras.losses.SparseCategoricalCrossentropy()(y, probabilities)
+
+
+def apply_step(model, x, y):
+    with tf.GradientTape() as tape:
+        loss = loss_of(y, model(x, training=True))
+        scaled = model.optimizer.scale_loss(loss)
+    model.optimizer.apply(tape.gradient(scaled, model.trainable_weights), model.trainable_weights)
+    return loss
+
+
+def prepare(name, mode):
+    keras.utils.set_random_seed(1)
+    keras.config.set_dtype_policy(mode.policy)
+    case = MODELS[name]()
+    rng = np.random.default_rng(0)
+    # The last batch is short.
+    x, y = case.inputs(rng, BATCH * STEPS - 3), rng.integers(0, 3, BATCH * STEPS - 3)
+    batches = [(x[i : i + BATCH], y[i : i + BATCH]) for i in range(0, len(x), BATCH)]
+    optimizer = keras.optimizers.SGD(0.1, momentum=0.5, **mode.optimizer)
+    case.model.compile(optimizer, "sparse_categorical_crossentropy", **mode.compile)
+    if mode.own_step:
+        case.model.train_step = mode.own_step(lambda data: {"loss": apply_step(case.model, *data)})
+    return case, batches
+
+
+def train(model, batches, mode, logdir=None, schedule=None):
+    if mode.loop:
+
+        @mode.loop
+        def step(x, y):
+            tfs.scalar("loss", apply_step(model, x, y))
+
+        if logdir:
+            step = tfs.Monitor(logdir, model, model.optimizer, schedule=schedule).watch(step)
+        for x, y in batches:
+            step(tf.constant(x), tf.constant(y))
+        return
+    data = tf.data.Dataset.from_tensor_slices(
+        tuple(map(np.concatenate, zip(*batches, strict=True)))
+    )
+    data = data.batch(BATCH)
+    data = data.filter(lambda x, y: True) if mode.unknown_length else data
+    callbacks = [tfs.MonitorCallback(logdir, schedule=schedule, diagnose=False)] if logdir else []
+    model.fit(data, callbacks=callbacks, verbose=0, shuffle=False)
+
+
+def expected_tensors(case, batches, mode):
+    """Step by step, from a forward pass written out by hand under a tape of our own."""
+    model = case.model
+    for x, y in batches:
+        with tf.GradientTape() as tape:
+            outputs = case.forward(tf.constant(x))
+            loss = loss_of(y, outputs["out"])
+            scale = float(model.optimizer.scale_loss(1.0))
+            scaled = loss * scale
+        sources = outputs | {"out": outputs["out"]._keras_logits}
+        weights = case.weights()
+        trained = {name: v for name, v in weights.items() if v.trainable}
+        gradients, backward = tape.gradient(scaled, [trained, sources])
+        before = {name: v.numpy() for name, v in weights.items()}
+        model.optimizer.apply([gradients[name] for name in trained], list(trained.values()))
+
+        def unscaled(tensors, scale=scale):
+            dense = {k: g if g is None else tf.convert_to_tensor(g) for k, g in tensors.items()}
+            return {k: g if g is None else g.numpy().astype("d") / scale for k, g in dense.items()}
+
+        yield (
+            float(loss),
+            {
+                "weight": before,
+                "gradient": unscaled(gradients),
+                "update": {name: v.numpy() - before[name] for name, v in trained.items()},
+                "activation": {name: x.numpy() for name, x in outputs.items()},
+                "activation_gradient": unscaled(backward),
+            },
+        )
+
+
+@pytest.mark.parametrize(("name", "mode_name"), TABLE)
+def test_right_numbers_and_unchanged_training(tmp_path, name, mode_name):
+    mode, recorded = MODES[mode_name], [0, 1, 3]
+    watched, batches = prepare(name, mode)
+    train(watched.model, batches, mode, tmp_path, tfs.at_steps(recorded))
+    plain, _ = prepare(name, mode)
+    train(plain.model, batches, mode)
+    for ours, theirs in zip(watched.model.variables, plain.model.variables, strict=True):
+        np.testing.assert_allclose(ours.numpy(), theirs.numpy(), rtol=0, atol=1e-6)
+
+    assert steps(tmp_path) == recorded
+    losses = summaries(tmp_path / "train")["loss"]
+    reference, _ = prepare(name, mode)
+    if reference.forward is None:
+        return  # no second run can repeat its noise eagerly
+    for step, (loss, kinds) in enumerate(expected_tensors(reference, batches, mode)):
+        if step not in recorded:
+            continue
+        assert losses[step] == pytest.approx(loss, rel=ROUNDING[mode.policy])
+        for kind, tensors in kinds.items():
+            found = by_name(tmp_path, kind=kind, step=step)
+            assert sorted(found) == sorted(tensors)
+            assert kind != "activation" or list(found) == list(tensors)
+            for row_name, x in tensors.items():
+                expected = statistics(np.zeros(0) if x is None else x, kind)
+                if kind == "update":
+                    with np.errstate(all="ignore"):
+                        norm = np.linalg.norm(kinds["weight"][row_name].astype("d"))
+                        expected["update_ratio"] = expected["l2_norm"] / norm
+                assert_row(found[row_name], expected)
+    assert {row["run"] for row in rows(tmp_path)} == {"train"}

@@ -1,0 +1,81 @@
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+import toy
+from reference import by_name, rows, steps, summaries
+
+import tfsummaries as tfs
+
+
+def run(logdir, count, values, schedule=50):
+    """`values` maps steps to (loss, activation); the others are noisy and healthy."""
+    noise = np.random.default_rng(0).uniform(1, 1.3, count)
+    with tfs.Monitor(logdir, schedule=schedule, flight_recorder=True) as monitor:
+
+        @monitor.watch
+        @tf.function
+        def step(loss, h):
+            tfs.scalar("loss", loss)
+            tfs.activation("h", tf.fill([2, 2], tf.debugging.check_numerics(loss, "mine") * 0 + h))
+
+        for number in range(count):
+            step(*map(tf.constant, np.float32(values.get(number, (noise[number], 1)))))
+
+
+def test_a_healthy_run_writes_only_its_schedule(tmp_path):
+    run(tmp_path, 160, {})
+    assert steps(tmp_path) == [0, 50, 100, 150]
+
+
+def test_a_nan_that_stays_is_written_around_its_birth(tmp_path):
+    run(tmp_path, 210, dict.fromkeys(range(137, 210), (1, np.nan)))
+    assert [row["step"] for row in rows(tmp_path)] == [0, 50, 100, *range(121, 146), 150, 200]
+    assert [by_name(tmp_path, step=step)["h"]["nan_count"] for step in (136, 137)] == [0, 4]
+    assert list(summaries(tmp_path / "train")["activation/h"]) == [0, 50, 100, 150, 200]
+
+
+def test_steps_never_go_back_past_a_scheduled_one(tmp_path):
+    run(tmp_path, 70, {53: (30, 1)})
+    assert [row["step"] for row in rows(tmp_path)] == [0, *range(50, 62)]
+    assert summaries(tmp_path / "train")["loss"][53] == 30
+
+
+def test_series_off_the_schedule_keep_their_lead_up(tmp_path):
+    with pytest.warns(RuntimeWarning, match="'rare', which nothing"):
+        run(tmp_path, 40, {30: (30, 1)}, schedule={"rare": 1})
+    assert steps(tmp_path) == list(range(14, 39))
+    assert list(summaries(tmp_path / "train")["loss"]) == list(range(40))
+
+
+def test_an_exception_writes_the_steps_before_it(tmp_path):
+    with pytest.raises(tf.errors.InvalidArgumentError, match="mine"):
+        run(tmp_path, 40, {30: (np.nan, 1)})
+    assert steps(tmp_path) == [0, *range(14, 30)]
+
+
+@pytest.mark.parametrize("stopper", ["keras", "ours"])
+def test_the_birth_is_on_disk_when_training_stops(tmp_path, capsys, stopper):
+    model = toy.model(keras.layers.Dense(6, name="fc1"), keras.layers.Dense(6, name="fc2"))
+
+    def poison(epoch, logs):
+        if epoch == 3:
+            model.layers[1].bias.assign(np.full(6, np.inf))
+
+    ours = stopper == "ours"
+    callback = tfs.MonitorCallback(tmp_path, schedule=100, flight_recorder=True, stop_on_error=ours)
+    others = [] if ours else [keras.callbacks.TerminateOnNaN()]
+    toy.fit(
+        model, keras.callbacks.LambdaCallback(on_epoch_begin=poison), callback, *others, epochs=9
+    )
+    assert steps(tmp_path) == list(range(10))
+    printed = capsys.readouterr().out
+    assert printed.count("non_finite") >= 1
+    assert ("stopped training" in printed) == ours
+    first = tfs.diagnose(tmp_path)[0]
+    assert (first.rule, first.block, first.step) == ("non_finite", "fc2", 9)
+
+
+def test_a_healthy_fit_prints_nothing(tmp_path, capsys):
+    toy.fit(toy.model(), tfs.MonitorCallback(tmp_path), epochs=3)
+    assert capsys.readouterr().out == ""
