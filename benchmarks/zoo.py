@@ -102,7 +102,7 @@ def main():
     parser.add_argument("--logdir", type=Path, help="keep the runs here")
     parser.add_argument("--only", default="", help="a regular expression for the runs' names")
     args = parser.parse_args()
-    # The models are tiny: tracing is most of the work, and threads and frequent collections slow it.
+    # Tracing is most of the work here, and threads and frequent collections only slow it.
     tf.config.threading.set_inter_op_parallelism_threads(1)
     tf.config.threading.set_intra_op_parallelism_threads(1)
     gc.freeze()

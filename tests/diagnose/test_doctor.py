@@ -1,8 +1,10 @@
 """The command and `tfs.diagnose`, on our logs and on other writers'."""
 
 import json
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ from tensorboardX import SummaryWriter
 import tfsummaries as tfs
 from tfsummaries._cli import main
 from tfsummaries._diagnose.rules import RULES
+from tfsummaries._diagnose.thresholds import Thresholds
 
 CONTRACT = {"run", "rule", "severity", "block", "name", "step", "message"}
 
@@ -167,3 +170,26 @@ def test_other_writers_overflow_is_a_fault_only_if_it_stays(tmp_path, broken, ex
         return np.inf if step in broken and layer <= 4 else 1
 
     assert problems(other_writer(tmp_path, "grad_2.0_norm/{}", norm)) == expected
+
+
+def test_loss_curve_is_preferred_to_a_single_point(tmp_path):
+    with Writer(tmp_path) as writer:
+        writer.scalars(0, {"loss": 1})
+        for step in range(5):
+            writer.scalars(step, {"loss/loss_train": np.nan if step == 3 else 1})
+    assert problems(tfs.diagnose(tmp_path)) == [("non_finite", "loss/loss_train", 3)]
+
+
+def test_validation_that_meets_the_nan_before_a_sparse_record_does_is_folded(tmp_path):
+    losses = {"train": {32: 1, 64: np.nan}, "validation": {57: np.nan}}
+    for name, points in losses.items():
+        with Writer(tmp_path / name) as writer:
+            for step, loss in points.items():
+                writer.scalars(step, {"loss": loss})
+    assert problems(tfs.diagnose(tmp_path)) == [("non_finite", "loss", 64)]
+
+
+def test_docs_give_every_threshold_with_its_default():
+    page = (Path(__file__).parents[2] / "docs" / "diagnosis.md").read_text(encoding="utf-8")
+    listed = re.findall(r"^\| `(\w+)` \| ([\d.e-]+) \|", page, re.MULTILINE)
+    assert {name: float(value) for name, value in listed} == vars(Thresholds())

@@ -187,3 +187,14 @@ def test_spike_names_the_block_that_contributed_most(tmp_path):
 def test_threshold_can_be_overridden(tmp_path):
     net = Net(rate=1e-9, steps=10)
     assert net.findings(tmp_path, thresholds={"small_update_ratio": 1e-12}) == []
+
+
+def test_nan_in_the_data_is_no_consequence_of_a_spike_just_before(tmp_path):
+    burst, nan = at("gradient", "fc2", 25, times(200)), at("input", "", 28, with_one(np.nan))
+    net = Net(rate=0.01, tamper=lambda *seen: nan(*seen[:3], burst(*seen)))
+    assert summary(net.findings(tmp_path)) == [("non_finite", "", 28), ("spike", "fc2", 25)]
+
+
+def test_rate_that_kills_the_model_between_records_is_the_cause(tmp_path):
+    net = Net(rate=10, depth=2, gain=0.6, steps=61, schedule=lambda step: step % 20 == 0)
+    assert summary(net.findings(tmp_path)) == [("update_too_large", "", 0)]

@@ -235,3 +235,31 @@ def test_loss_on_every_step_and_tensors_on_few(tmp_path):
     (finding,) = findings(tmp_path, alter)
     assert (finding.name, finding.step, finding.evidence["earliest_step"]) == ("loss", 13, 11)
     assert "flight_recorder" in finding.message
+
+
+@pytest.mark.parametrize(("layer_type", "count"), [("Dense", 1), ("BatchNormalization", 0)])
+def test_gradient_may_grow_a_little_with_each_batch_normalisation(tmp_path, layer_type, count):
+    def alter(step, tensors, scalars, record):
+        rows = [layer(f"fc{number}", layer_type=layer_type) for number in range(50)]
+        tensors["activation_gradient"] = {
+            row: NOISE * 1e-2 * 1.2 ** (49 - number) for number, row in enumerate(rows)
+        }
+
+    assert [f.rule for f in findings(tmp_path, alter, [0, 1])] == ["exploding_gradient"] * count
+
+
+def test_climb_that_begins_below_the_inputs_size(tmp_path):
+    def alter(step, tensors, scalars, record):
+        sizes = (0.4, 0.15, 1.2, 10, 80, 600)
+        tensors["activation"] = {layer(f"fc{n}"): NOISE * size for n, size in enumerate(sizes)}
+
+    assert summary(findings(tmp_path, alter, [0, 1])) == [("exploding_activation", "fc2", 0)]
+
+
+def test_slow_layer_inside_a_block(tmp_path):
+    def alter(step, tensors, scalars, record):
+        for kind, size in {"weight": 0.1, "gradient": 1e-2, "update": 1e-9}.items():
+            tensors[kind]["fc1/inner/kernel"] = NOISE * size
+
+    (finding,) = findings(tmp_path, alter)
+    assert (finding.rule, finding.name) == ("update_too_small", "fc1/inner/kernel")

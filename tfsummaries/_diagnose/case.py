@@ -23,7 +23,7 @@ class NoData(Exception):
 class Phase(enum.IntEnum):
     """Among symptoms that begin together, the order in which one can cause the next."""
 
-    SETUP = enum.auto()  # wiring, number format, a change of learning rate
+    SETUP = enum.auto()  # wiring, data, number format, a change of learning rate
     MERGE = enum.auto()
     FORWARD = enum.auto()
     FADING = enum.auto()  # dead or saturated units leave later layers with little signal

@@ -67,8 +67,8 @@ def _explains(case: Case, cause: Symptom, effect: Symptom) -> bool:
         or effect.finding.rule not in _CAN_CAUSE[cause.finding.rule]
     ):
         return False
-    if effect.finding.rule == "no_gradient" and effect.phase == Phase.SETUP:
-        return False  # no value can disconnect a weight
+    if effect.finding.rule in ("no_gradient", "non_finite") and effect.phase == Phase.SETUP:
+        return False  # nothing in training disconnects a weight, or spoils the data
     if effect.finding.rule == "non_finite":
         # Only growth ends in an overflow, and only while it lasts.
         underflow = cause.finding.kind == "activation_gradient" and "rms" in cause.finding.evidence

@@ -161,12 +161,11 @@ def read_record(run: Run) -> Record:
         chosen = wanted if "nan_count" in recorded else (*wanted, "mean", "std")
         return Tensors(run.history(kind, table, [s for s in recorded if s in chosen]))
 
-    tags = run.scalar_tags()
     return Record(
         tensors={kind: load(kind, _schema.STATS, wanted) for kind, wanted in _WANTED.items()},
         inputs=load("activation", _schema.INPUTS, _SIZE),
         paths=load("activation", _schema.PATHS, _SIZE),
-        curves={role: _curve(run, best_tag(tags, role)) for role in _SCALAR_TAGS},
+        curves={role: _curve(run, best_tag(run, role)) for role in _SCALAR_TAGS},
         layer_order={layer: number for number, layer in enumerate(run.layer_order())},
     )
 
@@ -179,10 +178,13 @@ def is_bias(row: Row) -> bool:
     return bool(_VECTOR_NAME.search(row.name))
 
 
-def best_tag(tags: list[str], role: str) -> str:
-    """The tag that plays a role such as "loss", or an empty string."""
+def best_tag(run: Run, role: str) -> str:
+    """The tag that plays a role such as "loss", or an empty string. A curve beats one point."""
     patterns = (re.compile(pattern, re.IGNORECASE) for pattern in _SCALAR_TAGS[role])
-    return next((tag for pattern in patterns for tag in tags if pattern.fullmatch(tag)), "")
+    tags = run.scalar_tags()
+    fitting = [tag for pattern in patterns for tag in tags if pattern.fullmatch(tag)]
+    curves = (tag for tag in fitting if len(run.scalars(tag).steps) > 1)
+    return next(curves, fitting[0] if fitting else "")
 
 
 def _curve(run: Run, tag: str) -> Curve:

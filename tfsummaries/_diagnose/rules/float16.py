@@ -8,7 +8,8 @@ import numpy as np
 from tfsummaries import _schema
 from tfsummaries._diagnose.case import BACKWARD_KINDS, Case, NoData, Phase, Span, Symptom, record_of
 from tfsummaries._diagnose.record import Mask, Tensors
-from tfsummaries._diagnose.rules.non_finite import Scene, in_backward
+from tfsummaries._diagnose.rules.non_finite import in_backward
+from tfsummaries._diagnose.scene import Scene
 from tfsummaries._diagnose.timeline import foremost, lasting_rows, when
 from tfsummaries._schema import Row
 

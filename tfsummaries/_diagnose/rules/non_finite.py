@@ -1,69 +1,17 @@
 """Where a NaN or an infinity was born."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import numpy as np
 
 from tfsummaries import _schema
 from tfsummaries._diagnose.case import BACKWARD_KINDS, Case, NoData, Phase, Span, Symptom
 from tfsummaries._diagnose.helpers import listing
-from tfsummaries._diagnose.record import Mask, Steps
-from tfsummaries._schema import Row
+from tfsummaries._diagnose.record import Steps
+from tfsummaries._diagnose.scene import Birth, Scene
 
 _CULPRITS = "a log, a square root, a division or an overflow"
-
-
-@dataclasses.dataclass(frozen=True)
-class Birth:
-    place: tuple[str, Row] | str
-    story: str
-    advice: str = ""
-    evidence: Mapping[str, float] = dataclasses.field(default_factory=dict)
-
-
-@dataclasses.dataclass(frozen=True)
-class Scene:
-    """The non-finite tensors of one step."""
-
-    case: Case
-    step: int
-    cells: Mapping[str, Mask]  # for "input" and the kinds, as in `Case.faults`
-
-    def record(self, part: str) -> int | None:
-        steps = self.case.tensors(part).steps
-        number = int(np.searchsorted(steps, self.step))
-        return number if number < len(steps) and steps[number] == self.step else None
-
-    def bad(self, part: str) -> list[int]:
-        record = self.record(part)
-        if record is None or part not in self.cells:
-            return []
-        return np.flatnonzero(self.cells[part][record]).tolist()
-
-    def row(self, part: str, number: int) -> Row:
-        return self.case.tensors(part).rows[number]
-
-    def counts(self, part: str, number: int) -> dict[str, float]:
-        history, record = self.case.tensors(part).history, self.record(part)
-        names = [name for name in ("nan_count", "inf_count", "count") if name in history.columns]
-        return {name: float(history.columns[name][record, number]) for name in names}
-
-    def contents(self, part: str, number: int) -> str:
-        counts = self.counts(part, number)
-        if len(counts) < 3:
-            return "non-finite values"
-        words = {"nan_count": "NaN", "inf_count": "infinite"}
-        found = " and ".join(f"{counts[k]:.0f} {word}" for k, word in words.items() if counts[k])
-        return f"{found} of {counts['count']:.0f} values"
-
-    def overflows(self, activation: int) -> bool:
-        narrow = self.row("activation", activation).dtype == "float16"
-        return narrow and self.counts("activation", activation).get("inf_count", 0) > 0
-
-    def blame(self, part: str, number: int, story: str, advice: str) -> Birth:
-        place = (self.case.tensors(part).kind, self.row(part, number))
-        return Birth(place, story, advice, self.counts(part, number))
 
 
 def non_finite(case: Case) -> Iterator[Symptom]:
@@ -99,7 +47,8 @@ def _first_fault(scene: Scene) -> Symptom:
     span = Span(step, earliest, step, severity="error")
     message = " ".join(filter(None, sentences))
     evidence = {**birth.evidence, "earliest_step": earliest}
-    return case.symptom("non_finite", span, Phase.NON_FINITE, birth.place, message, **evidence)
+    phase = Phase.SETUP if scene.bad("input") and not scene.bad("weight") else Phase.NON_FINITE
+    return case.symptom("non_finite", span, phase, birth.place, message, **evidence)
 
 
 def _earliest_step(scene: Scene) -> int:
@@ -134,7 +83,7 @@ def _in_weights(scene: Scene, exact: bool) -> Birth | None:
 
 def _in_forward(scene: Scene) -> Birth | None:
     if bad := scene.bad("input"):
-        row = dataclasses.replace(scene.row("input", bad[0]), block="")
+        row = scene.row("input", bad[0])
         story = f"The input {row.name} holds {scene.contents('input', bad[0])}"
         advice = "Check that batch and the input pipeline."
         return Birth(
