@@ -18,10 +18,12 @@ import { viewOf } from "./views/index.js";
 const LIGHT_KEYS = ["step", "block", "tensor"];
 const PADDING = 16;
 const IDLE_MS = 600;
+const SLOW_MS = 400;
 
 const sidebar = makeSidebar();
 const toolbar = makeToolbar();
 const notices = el("div", { class: "notices", role: "status" });
+const progress = el("div", { class: "progress", hidden: true });
 const failure = div("failure");
 const content = el("div", { id: "view", role: "tabpanel" });
 const scroller = el("div", { id: "scroller" }, failure, notices, content);
@@ -90,6 +92,7 @@ async function draw() {
   const controller = (drawing = new AbortController());
   stale = false;
   content.ariaBusy = "true";
+  setTimeout(() => (progress.hidden &&= drawing !== controller), SLOW_MS);
   const { node, data } = await build(controller.signal).catch((error) => ({
     node: errorBox(error),
     data: "",
@@ -103,6 +106,7 @@ async function draw() {
   drawing = null;
   content.dataset.view = state.view;
   content.ariaBusy = "false";
+  progress.hidden = true;
   if (stale) draw();
 }
 
@@ -155,7 +159,7 @@ export async function render() {
     ...sheets.map((name) => loadStyle(`static/${name}`)),
     document.fonts.load("11px Roboto").catch(() => {}),
   ]);
-  document.body.append(sidebar.node, el("main", {}, toolbar.node, scroller));
+  document.body.append(sidebar.node, el("main", {}, toolbar.node, scroller), progress);
 
   onChange(react);
   onReload(reload);

@@ -119,7 +119,8 @@ export function plot(curves, options) {
     return {
       stroke: color,
       dash: dash.map((length) => length * uPlot.pxRatio),
-      width,
+      // A line of one pixel is clearer where points crowd, and far quicker to draw.
+      width: x.length * 4 > options.width - gutter ? 1 : width,
       alpha: faint ? 0.22 : 1,
       points: { show: sparse, filter: sparse ? null : lonely, size: 4, width: 0, fill: color },
     };
