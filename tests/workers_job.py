@@ -4,12 +4,13 @@ Each has its own log folder, FOLDER/<index>, and leaves what it saw in FOLDER/<i
 """
 
 import contextlib
+import gc
 import json
+import multiprocessing
 import os
 import pickle
 import resource
 import socket
-import subprocess
 import sys
 import time
 import warnings
@@ -35,12 +36,12 @@ def launch(folder):
         for free in (first, second):
             free.bind(("127.0.0.1", 0))
         cluster = {"worker": [f"127.0.0.1:{free.getsockname()[1]}" for free in (first, second)]}
-    workers = []
-    for index in range(2):
-        config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
-        command = [sys.executable, __file__, folder, str(index)]
-        workers.append(subprocess.Popen(command, env=os.environ | {"TF_CONFIG": config}))
-    while not any(codes := [worker.poll() for worker in workers]) and None in codes:
+    # Forks, so that TensorFlow is imported once. Its runtime has not started yet.
+    fork = multiprocessing.get_context("fork").Process
+    workers = [fork(target=work, args=(folder, cluster, index)) for index in range(2)]
+    for worker in workers:
+        worker.start()
+    while not any(codes := [worker.exitcode for worker in workers]) and None in codes:
         time.sleep(0.1)
     for worker in workers:
         worker.kill()  # one that has lost its partner would wait for ever
@@ -111,13 +112,13 @@ def disk_full(logdir):
     loop, limits = Loop(noisy=True), resource.getrlimit(resource.RLIMIT_FSIZE)
 
     def fill_the_disk():
-        if index == "0" and len(loop.weights) == 3:
+        if strategy.cluster_resolver.task_id == 0 and len(loop.weights) == 3:
             (events,) = (logdir / "train").iterdir()
             resource.setrlimit(resource.RLIMIT_FSIZE, (events.stat().st_size + 100, limits[1]))
 
     with contextlib.ExitStack() as stack:
         stack.callback(resource.setrlimit, resource.RLIMIT_FSIZE, limits)
-        monitor = tfs.Monitor(logdir, loop.model, loop.optimizer, schedule={"scalar": 1})
+        monitor = tfs.Monitor(logdir, loop.model, loop.optimizer, schedule=1)
         return loop.run(TRAINING, stack.enter_context(monitor).watch, after_step=fill_the_disk)
 
 
@@ -141,24 +142,25 @@ def ops_alone(logdir):
         return Loop().run(TRAINING, monitor.watch)
 
 
-def work(folder):
-    seen = {}
+def work(folder, cluster, index):
+    global strategy
+    task = {"type": "worker", "index": index}
+    os.environ["TF_CONFIG"] = json.dumps({"cluster": cluster, "task": task})
+    strategy, seen = tf.distribute.MultiWorkerMirroredStrategy(), {}
     for scenario in (plain, watched, noisy, disk_full, timed, ops_alone):
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            result = scenario(folder / index / scenario.__name__)
+            result = scenario(folder / str(index) / scenario.__name__)
         ours = [str(w.message) for w in caught if str(w.message).startswith("tfsummaries")]
         seen[scenario.__name__] = {"result": result, "warnings": ours}
     (folder / f"{index}.pickle").write_bytes(pickle.dumps(seen))
 
 
 if __name__ == "__main__":
-    if len(sys.argv) == 2:
-        sys.exit(launch(sys.argv[1]))
+    gc.disable()  # it takes a third of the time of importing and tracing
     import keras
     import tensorflow as tf
 
     import tfsummaries as tfs
 
-    strategy, index = tf.distribute.MultiWorkerMirroredStrategy(), sys.argv[2]
-    work(Path(sys.argv[1]))
+    sys.exit(launch(Path(sys.argv[1])))

@@ -1,6 +1,7 @@
 """The examples of training loops, run as their docstrings say, and what they wrote."""
 
 import math
+import os
 import runpy
 import sys
 import warnings
@@ -60,7 +61,10 @@ def test_v1_session(tmp_path):
     assert histograms("validation") == {("logits", step) for step in (0, 50, 100)}
 
 
-def test_two_workers(tmp_path):
+def test_two_workers(tmp_path, monkeypatch):
+    # Collecting garbage would take a third of the workers' time.
+    (tmp_path / "sitecustomize.py").write_text("import gc; gc.disable()")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     script = EXAMPLES / "two_workers.py"
     output = private_network.run(sys.executable, script, tmp_path, "--epochs", 1)
     assert "worker 0: 35 steps" in output and "worker 1: 35 steps" in output

@@ -15,7 +15,7 @@ NAMES = ["fc1/kernel", "fc1/bias", "head/kernel", "head/bias"]
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("workers")
-    private_network.run(sys.executable, job.__file__, folder)
+    (folder / "output").write_text(private_network.run(sys.executable, job.__file__, folder))
     return folder
 
 
@@ -93,6 +93,10 @@ def test_training_is_unchanged_and_nothing_warns(seen, scenario):
         assert worker[scenario]["warnings"] == []
 
 
+def test_recorded_steps_are_not_traced_again(folder):
+    assert "retracing" not in (folder / "output").read_text()
+
+
 def test_only_the_chief_writes(folder):
     assert len(list((folder / "0" / "watched").rglob("*tfevents*"))) == 2
     assert not (folder / "1" / "watched").exists()
@@ -112,4 +116,5 @@ def test_a_failed_write_changes_nothing_but_the_writing(folder, seen):
     (warning,) = seen[0]["disk_full"]["warnings"]
     assert "records are being lost" in warning
     assert seen[1]["disk_full"]["warnings"] == []
-    assert reference.steps(folder / "0" / "disk_full") == [0, 1]
+    with pytest.warns(UserWarning, match="unfinished record"):
+        assert reference.steps(folder / "0" / "disk_full") == [0, 1]

@@ -1,5 +1,6 @@
 """Several workers: who writes, and how the others' numbers reach it."""
 
+import functools
 import pickle
 from typing import Any
 
@@ -41,14 +42,22 @@ def gather(strategy: Any, measurement: Measurement) -> Measurement:
         return measurement
     data = pickle.dumps(measurement)
     words = np.frombuffer(data + bytes(-len(data) % 8), np.int64)
-    own = np.concatenate([[len(words)], words])
-    # Only this worker's first replica carries anything.
-    given = iter([own])
-    values = strategy.experimental_distribute_values_from_function(
-        lambda _: tf.constant(next(given, [0]), tf.int64)
-    )
-    rest, parts = strategy.gather(values, axis=0).numpy(), []
+    rest, parts = _exchange(strategy)(np.concatenate([[len(words)], words])).numpy(), []
     while len(rest):
         words, rest = rest[1 : 1 + rest[0]], rest[1 + rest[0] :]
         parts += [pickle.loads(words.tobytes())] if len(words) else []
     return pooling.pool(parts)
+
+
+@functools.cache
+def _exchange(strategy: Any) -> Any:
+    """A function that joins the workers' vectors. Eagerly, `gather` traces anew on every call."""
+
+    def exchange(own: tf.Tensor) -> tf.Tensor:
+        given = iter([own])  # only this worker's first replica carries anything
+        values = strategy.experimental_distribute_values_from_function(
+            lambda _: next(given, tf.zeros([1], tf.int64))
+        )
+        return strategy.gather(values, axis=0)
+
+    return tf.function(exchange, input_signature=[tf.TensorSpec([None], tf.int64)], autograph=False)
