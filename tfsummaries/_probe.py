@@ -61,6 +61,8 @@ def probe(
     """
     top_k = whole_number(top_k, "top_k", 0)
     if steps is not None:
+        if not isinstance(steps, Iterable):
+            raise TypeError(f"steps must be a list with a step for each checkpoint, not {steps!r}")
         steps = [whole_number(step, "each of steps", 0) for step in steps]
     batch = read_batch(data, images, labels, whole_number(batch_size, "batch_size", 1))
 

@@ -80,7 +80,7 @@ ODD = "1.keras --data odd.h5"
         ("1.keras --data odd.npz --images x", "no data set 'labels'; it has 'objects', 'x'"),
         ("1.keras --data odd.npz --images x --labels objects", "pickled objects"),
         (f"{ODD} --images wide --labels val/y", "(None, 6), and the data has the shape (32, 7)"),
-        (f"{ODD} --images val/x --labels wide", "shape (32, 7) with outputs of the shape (32, 4)"),
+        (f"{ODD} --images val/x --labels wide", "shape (32, 7) and outputs of the shape (32, 4)"),
         (f"{ODD} --images val/x --labels short", "shape (40, 6) and the labels (5,)"),
         (f"{ODD} --images none --labels none", "one or more"),
         ("1.keras --data text.h5", "neither HDF5 nor .npz"),

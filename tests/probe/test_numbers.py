@@ -126,6 +126,10 @@ def test_a_subclassed_model_keeps_its_names_and_its_metrics(data, tmp_path):
     assert float(model.calls.result()) == calls
     assert not model.compiled
 
+    with pytest.raises(ValueError, match=r"shape \(40, 6\), cannot run on .* \(32, 5\)") as caught:
+        tfs.probe(model, (x[:, :5], x), tmp_path / "live", loss="mse")
+    assert str(caught.value).isprintable()
+
 
 @pytest.mark.parametrize("given", [False, True], ids=["compiled", "given"])
 def test_several_inputs_and_outputs(data, tmp_path, given):

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import math
 import os
+import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -23,6 +24,9 @@ _HEADERS: dict[tuple[int, int], Callable[..., Any]] = {
 
 class ProbeError(ValueError):
     """Bad input: the files, the data, or how the two fit together."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(re.sub(r"\x1b\[[01]m", "", message))  # Keras sets its errors in bold
 
 
 @dataclasses.dataclass(frozen=True)

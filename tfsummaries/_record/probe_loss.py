@@ -68,7 +68,7 @@ class Objective:
             loss = compute(self.x, self._y, outputs, None, **_mode(compute, self._training))
         except Exception as error:
             raise ProbeError(
-                f"the loss cannot compare labels of the shape {shapes(self._y)} with outputs of "
+                f"the loss failed on labels of the shape {shapes(self._y)} and outputs of "
                 f"the shape {shapes(outputs)}: {summary_of(error)}"
             ) from error
         for added in model.losses if self._judge is not model else ():
