@@ -47,7 +47,7 @@ def odd_files(files, data):
 
 def test_it_prints_the_top_outputs_and_their_ratio(command, files, data, tmp_path):
     saved = (files / "2.keras").read_bytes()
-    status, out, err = command("2.keras --top-k 3 --batch-size 5")
+    status, out, err = command("2.keras --top-k 3 --batch-size 5 --include ^head$")
     assert (status, err) == (0, "")
     assert (files / "2.keras").read_bytes() == saved
     output = np.float64(keras.saving.load_model(files / "2.keras")(data[0][:1])[0])

@@ -143,7 +143,9 @@ def test_several_inputs_and_outputs(data, tmp_path, given):
         "labels": ["u", "v"],
         "loss": ["mse", "mae"] if given else None,
     }
-    (found,) = tfs.probe(model, tmp_path / "data.npz", tmp_path, batch_size=40, **options)
+    (found,) = tfs.probe(
+        model, tmp_path / "data.npz", tmp_path, batch_size=40, include="bias", **options
+    )
     wa, ba, wb, bb = (w.astype(np.float64) for w in model.get_weights())
     loss = np.mean((x @ wa + ba - x[:, :1]) ** 2) + np.mean(np.abs(-x @ wb + bb - x[:, :2]))
     assert found.loss == pytest.approx(loss, rel=1e-5)

@@ -50,7 +50,8 @@ def read_batch(data: object, images: Names, labels: Names, size: int) -> Batch:
         raise ProbeError(f"the data file {path!r} does not exist")
     try:
         with _opened(path) as (find, present):
-            return _first(*(_named(n, find, present, path) for n in (images, labels)), size)
+            x, y = (_named(names, find, present, path) for names in (images, labels))
+            return _first(x, y, size)
     except ProbeError:
         raise
     except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
