@@ -168,7 +168,7 @@ def test_nan_with_the_steps_around_it_is_exact(tmp_path):
 def test_corrupt_batch_is_a_spike_that_points_to_the_input(tmp_path):
     (finding,) = Net(steps=60, tamper=at("input", "", 40, times(-100))).findings(tmp_path)
     assert (finding.rule, finding.step) == ("spike", 40)
-    assert "input pixels" in finding.message
+    assert "input 'pixels'" in finding.message
 
 
 def test_wrong_labels_are_a_spike(tmp_path):
@@ -198,3 +198,13 @@ def test_nan_in_the_data_is_no_consequence_of_a_spike_just_before(tmp_path):
 def test_rate_that_kills_the_model_between_records_is_the_cause(tmp_path):
     net = Net(rate=10, depth=2, gain=0.6, steps=61, schedule=lambda step: step % 20 == 0)
     assert summary(net.findings(tmp_path)) == [("update_too_large", "", 0)]
+
+
+def test_corrupt_batch_is_the_cause_of_the_saturation_that_it_leaves(tmp_path):
+    net = Net(steps=60, function="tanh", depth=1, tamper=at("input", "", 40, times(-1e3)))
+    net.tamper = lambda what, layer, step, value, corrupt=net.tamper: (
+        value * 100 if (what, step) == ("kernel", 41) else corrupt(what, layer, step, value)
+    )
+    (finding,) = net.findings(tmp_path)
+    assert (finding.rule, finding.step) == ("spike", 40)
+    assert ("saturation", 40) in [(f.rule, f.step) for f in finding.consequences]

@@ -84,7 +84,7 @@ def _in_weights(scene: Scene, exact: bool) -> Birth | None:
 def _in_forward(scene: Scene) -> Birth | None:
     if bad := scene.bad("input"):
         row = scene.row("input", bad[0])
-        story = f"The input {row.name} holds {scene.contents('input', bad[0])}"
+        story = f"The input '{row.name}' holds {scene.contents('input', bad[0])}"
         advice = "Check that batch and the input pipeline."
         return Birth(
             row.name, f"{story} at step {scene.step}.", advice, scene.counts("input", bad[0])

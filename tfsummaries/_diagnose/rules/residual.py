@@ -35,7 +35,7 @@ def residual_imbalance(case: Case) -> Iterator[Symptom]:
     others = listing(paths.rows[n].merge for n in sorted(spans) if paths.rows[n].merge != row.merge)
     also = f" (likewise at {others})" if others else ""
     message = (
-        f"At {row.merge}, the branch {row.path} is {branch / shortcut:.3g} times its shortcut "
+        f"At {row.merge}, the path '{row.path}' is {branch / shortcut:.3g} times its shortcut "
         f"(rms {branch:.2g} against {shortcut:.2g}), {when(span)}{also}. Scale the branch down, or "
         "start its last layer at zero."
     )

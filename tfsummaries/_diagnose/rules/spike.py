@@ -64,8 +64,9 @@ def spike(case: Case) -> Iterator[Symptom]:
         place = ("gradient", row)
         found += f"; {row.block} has {evidence['share']:.0%} of the rise in the squared gradient"
     again = f" It happens again at step {steps[1]} ({len(steps)} in all)." if steps[1:] else ""
-    message = f"At step {span.step} {found}.{again} {_advice(case, span.step)}"
-    yield case.symptom("spike", span, Phase.JUMP, place, message, spikes=len(steps), **evidence)
+    phase, advice = _origin(case, span.step)
+    message = f"At step {span.step} {found}.{again} {advice}"
+    yield case.symptom("spike", span, phase, place, message, spikes=len(steps), **evidence)
 
 
 def _jumps(case: Case, label: str, curve: Curve, factor: float) -> Iterator[Jump]:
@@ -162,14 +163,21 @@ def _largest_part(gradients: Tensors, step: int) -> tuple[Row, float] | None:
     return row, rise[members].sum() / rise.sum()
 
 
-def _advice(case: Case, step: int) -> str:
-    """Say where in the forward pass the jump first shows, if it does."""
-    for tensors, advice in (
-        (case.record.inputs, "The input {} is {:.3g} times its usual size: check that batch."),
-        (case.sound("activation"), "The output of {} is the first to jump ({:.3g} times)."),
-    ):
-        if pair := _before_and_at(tensors, tensors.rms, step):
-            ratios = pair[1] / pair[0]
-            for number in np.flatnonzero((ratios >= 3) & np.isfinite(ratios)):
-                return advice.format(tensors.rows[number].name, ratios[number])
-    return "Check that batch and its labels; if they are sound, clip or lower the learning rate."
+def _origin(case: Case, step: int) -> tuple[Phase, str]:
+    """Where in the forward pass the jump first shows, if it does."""
+    if found := _first_to_jump(case.record.inputs, step):
+        return Phase.SETUP, "The input '{}' is {:.3g} times its usual size: check it.".format(
+            *found
+        )
+    advice = "Check that batch and its labels; if they are sound, clip or lower the learning rate."
+    if found := _first_to_jump(case.sound("activation"), step):
+        advice = "The output of {} jumps first ({:.3g} times): look there.".format(*found)
+    return Phase.JUMP, advice
+
+
+def _first_to_jump(tensors: Tensors, step: int) -> tuple[str, float] | None:
+    if pair := _before_and_at(tensors, tensors.rms, step):
+        ratios = pair[1] / pair[0]
+        for number in np.flatnonzero((ratios >= 3) & np.isfinite(ratios)):
+            return tensors.rows[number].name, ratios[number]
+    return None

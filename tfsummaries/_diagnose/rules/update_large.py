@@ -36,10 +36,9 @@ def _large_step(case: Case, moves: Moves) -> Symptom | None:
         )
         alone = ratio > factor * others > 0 and rates[record, block] > factor * other_rates
         harm = _harm(case, span.step)
-        stuck = stays and stays.step == span.step and _stuck(case, stays)
-        stuck = stuck or (
-            typical >= limit and _stuck(case, dataclasses.replace(span, last_step=end))
-        )
+        stuck = stays is not None and stays.step == span.step and _stuck(case, stays)
+        if typical >= limit and not stuck:
+            stuck = _stuck(case, dataclasses.replace(span, last_step=end))
         if not (alone or harm or stuck or typical >= 10 * limit):
             continue
         numbers = moves.blocks()[block]
