@@ -184,7 +184,7 @@ def resnet():
         "five kinds": {"scalar": 1},
         "histograms too": 1,
     }
-    compare_steps("ResNet50 step", resnet50(), schedules, 9)
+    compare_steps("ResNet50 step", resnet50(), schedules, 5)
 
 
 def first_step(who):

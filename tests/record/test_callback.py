@@ -240,8 +240,8 @@ def test_saving_during_and_after_monitoring(tmp_path):
         model, quiet(tmp_path / "logs"), keras.callbacks.LambdaCallback(on_train_batch_begin=save)
     )
     model.export(str(tmp_path / "saved"), verbose=False)
-    served = tf.saved_model.load(str(tmp_path / "saved")).serve(toy.X)
-    np.testing.assert_allclose(served, model(toy.X), rtol=1e-6)
+    loaded = tf.saved_model.load(str(tmp_path / "saved"))
+    np.testing.assert_allclose(loaded.serve(toy.X), model(toy.X), rtol=1e-6)
     assert steps(tmp_path / "logs") == [0, 1, 2]
 
 

@@ -275,7 +275,7 @@ def test_two_replicas_equal_one_device(tmp_path, fit):
     for key, row in one.items():
         assert_row(two[key], {column: row[column] for column in list(row)[6:]})
     one, two = (summaries(tmp_path / name / "train") for name in ("one", "two"))
-    assert two["loss"] == pytest.approx(one["loss"], rel=1e-5)
+    np.testing.assert_allclose([*two["loss"].values()], [*one["loss"].values()], rtol=1e-5)
     np.testing.assert_allclose(two["activation/fc1"][0], one["activation/fc1"][0], rtol=1e-6)
 
 

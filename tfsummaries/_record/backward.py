@@ -15,6 +15,7 @@ from tfsummaries._record import internals, optimizers, tree
 from tfsummaries._record.capture import Capture
 from tfsummaries._record.items import Item
 from tfsummaries._record.parameters import entry_of
+from tfsummaries._record.subject import Subject
 from tfsummaries._record.track import Pass, Tap, Track
 
 
@@ -23,7 +24,7 @@ def around_gradient(
 ) -> Any:
     """`run(sources, unconnected_gradients)` is the real call."""
     variables = [source for source in tf.nest.flatten(sources) if tree.is_variable(source)]
-    outer = track.backward
+    subject, outer = capture.subject, track.backward
     own = track.backward = outer or Pass({tree.key_of(v) for v in variables})
     # A nested call sees only the recomputed tensors. A pass without variables trains nothing.
     taps, own.recomputed = (own.recomputed if outer else track.taps) if own.variables else [], []
@@ -47,12 +48,30 @@ def around_gradient(
         if variables and not outer:
             track.passes.append(own)
             capture.snapshots.take(variables)
-    if variables and not outer and not capture.subject.optimizers:
-        known = capture.subject.tree.parameters
-        flat = zip(tf.nest.flatten(gradients), tf.nest.flatten(sources), strict=False)
-        pairs = [(g, v) for g, v in flat if tree.is_variable(v) and tree.key_of(v) in known]
-        _add_gradients(capture, track, pairs, None, None)
+            own.loss_scale = optimizers.presumed_loss_scale(
+                subject.optimizers.values(), own.variables
+            )
+    # Summing over replicas cannot wait to see whether an optimizer comes.
+    if variables and not outer and (internals.local_replica() is None or not subject.optimizers):
+        capture.has_tape_gradients = True
+        add_summed(capture, track, _from_tape(subject, own, gradients, sources), from_tape=True)
     return gradients
+
+
+def _from_tape(subject: Subject, own: Pass, gradients: Any, sources: Any) -> list[Item]:
+    with subject.guard("capture gradients"):
+        known = subject.tree.parameters
+        return [
+            Item(
+                replace(entry_of(known[key], "gradient"), explicit=True),
+                gradient,
+                None,
+                own.loss_scale,
+            )
+            for gradient, source in zip(*map(tf.nest.flatten, (gradients, sources)), strict=False)
+            if tree.is_variable(source) and (key := tree.key_of(source)) in known
+        ]
+    return []
 
 
 def _zero_if_none(gradient: Any, source: Any) -> Any:
@@ -88,41 +107,37 @@ def _assign(track: Track, own: Pass, taps: Sequence[Tap | None], found: list[lis
             paths = tree.ancestors(tap.entry.row.owner("activation"))
             tap.settled = next((path in trained for path in paths if path in trainable), True)
             if tap.settled or tap.gradient is None:
-                tap.gradient, tap.source_pass = gradient, own
+                # Dense, since its rows are examples.
+                tap.gradient, tap.source_pass = tf.convert_to_tensor(gradient), own
 
 
 def before_apply(capture: Capture, optimizer: Any, pairs: list[tuple[Any, Any]]) -> None:
-    track, scale, epsilon = capture.track(), None, None
+    subject, track, found = capture.subject, capture.track(), []
+    subject.applied.add(id(optimizer))
     if track is None:
-        capture.skip("the weights' gradients")
+        # Inside a branch or a loop. The tape's gradients stand in, unless it is in there too.
+        if not capture.has_tape_gradients:
+            capture.skip("the weights' gradients")
         return
-    with capture.subject.guard("capture gradients"):
-        capture.subject.applied.add(id(optimizer))
-        capture.snapshots.take(variable for _, variable in pairs)
+    with subject.guard("capture gradients"):
+        variables = [variable for _, variable in pairs]
+        capture.snapshots.take(variables)
         scale, epsilon = optimizers.loss_scale(optimizer), optimizers.epsilon(optimizer)
-        keys = {tree.key_of(variable) for _, variable in pairs}
         for earlier in track.passes:
-            if earlier.loss_scale is None and earlier.variables & keys:
-                earlier.loss_scale = scale
-    _add_gradients(capture, track, pairs, scale, epsilon)
-
-
-def _add_gradients(
-    capture: Capture, track: Track, pairs: list[tuple[Any, Any]], scale: Any, epsilon: float | None
-) -> None:
-    found = []
-    with capture.subject.guard("capture gradients"):
-        parameters = capture.subject.parameters_of([variable for _, variable in pairs])
+            if not earlier.applied and earlier.variables & set(map(tree.key_of, variables)):
+                earlier.loss_scale, earlier.applied = scale, True
         found = [
             Item(entry_of(parameter, "gradient", epsilon=epsilon), gradient, loss_scale=scale)
-            for (gradient, _), parameter in zip(pairs, parameters, strict=True)
+            for (gradient, _), parameter in zip(
+                pairs, subject.parameters_of(variables), strict=True
+            )
         ]
         if scale is not None:
             track.scales |= {id(g): (g, scale) for g, _ in pairs if g is not None}
     add_summed(capture, track, found)
 
 
-def add_summed(capture: Capture, track: Track, found: list[Item]) -> None:
+def add_summed(capture: Capture, track: Track, found: list[Item], from_tape: bool = False) -> None:
     """Record gradients as their sum over the replicas."""
     found = [item for item in found if track.wants(item.entry)]
     present = [number for number, item in enumerate(found) if item.value is not None]
@@ -134,4 +149,4 @@ def add_summed(capture: Capture, track: Track, found: list[Item]) -> None:
             found[number] = replace(found[number], value=total)
     if shared := capture.shared_track():
         for item in found:
-            shared.add(item)
+            (shared.from_tape.append if from_tape else shared.add)(item)

@@ -18,6 +18,8 @@ from tfsummaries._record.subject import Subject
 from tfsummaries._record.track import Track
 from tfsummaries._schema import Row
 
+_BATCHES = (tf.Tensor, tf.RaggedTensor, tf.SparseTensor, np.ndarray)
+
 # By thread: the capture, or None during a watched call that is not due.
 _active: dict[int, "Capture | None"] = {}
 
@@ -59,7 +61,9 @@ class Frame:
             placed = tf.device(track.device) if track.device else contextlib.nullcontext()
             with self._subject.guard("compute statistics"), internals.off_the_tape(), placed:
                 self._add_metrics(track, result)
-                if wanted := track.wanted(_batch(self._arguments, replica)):
+                if wanted := track.wanted(
+                    _batch(self._arguments, replica), self._variant.evaluating
+                ):
                     pooled = self._variant.evaluating or replica is not None
                     self.pieces.append(
                         Piece(replica, *packing.pack(wanted, pooled=pooled, gate=gate))
@@ -81,14 +85,14 @@ def _batch(arguments: object, replica: int | None) -> list[Any]:
         parts = [argument]
         if isinstance(argument, tf.distribute.DistributedValues):
             parts = list(argument.values if replica is None else argument.values[replica:][:1])
-        if parts and isinstance(parts[0], (tf.Tensor, np.ndarray)) and len(parts[0].shape or ()):
+        if parts and isinstance(parts[0], _BATCHES) and len(parts[0].shape or ()):
             return parts
     return []
 
 
 def batch_size(arguments: object) -> int:
     parts = _batch(arguments, None)
-    return sum(len(part) for part in parts) if parts else 1
+    return sum(part.shape[0] for part in parts) if parts else 1
 
 
 class Capture:
@@ -98,6 +102,7 @@ class Capture:
         self.eager = Frame(subject, variant, arguments)
         self.skipped: dict[str, None] = {}  # names that could not leave their graph
         self.opaque: set[str] = set()  # layers that called a function which we could not enter
+        self.has_tape_gradients = False
         self.entered: set[str] = set()
         self._traced: dict[tf.Graph, Frame] = {}
 
@@ -106,7 +111,7 @@ class Capture:
         graph = internals.current_graph()
         if graph is None:
             return None if self._traced else self.eager
-        return self._traced.get(graph)
+        return None if internals.in_vectorized_map(graph) else self._traced.get(graph)
 
     def track(self) -> Track | None:
         frame = self.frame()

@@ -12,7 +12,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfsummaries._record import backward, capture, forward, internals, tree
+from tfsummaries._record import backward, capture, forward, internals, optimizers, tree
 from tfsummaries._record.capture import Capture
 from tfsummaries._record.keras import private
 
@@ -30,6 +30,8 @@ def installed(active: Capture, *, metrics: bool) -> Iterator[None]:
         (keras.Operation, "__call__", _layer_call),
         (tf.GradientTape, "gradient", _tape_gradient),
     ]
+    if active.subject.model is not None:
+        patches += [(cls, "apply", _any_apply) for cls in optimizers.KERAS_CLASSES]
     if metrics:
         patches += [(keras.metrics.Mean, "update_state", _mean_update)]
         patches += [(keras.metrics.Mean, "result", _mean_result)]
@@ -136,6 +138,15 @@ def _apply(active: Capture, run: Any, optimizer: Any, args: Any, kwargs: Any) ->
         pairs = list(zip(gradients, variables, strict=False))
     backward.before_apply(active, optimizer, pairs)
     return run(*args, **kwargs)
+
+
+def _any_apply(active: Capture, run: Any, optimizer: Any, args: Any, kwargs: Any) -> Any:
+    """For an optimizer that the monitor was not told of. Known ones have their own hook."""
+    known = active.subject.optimizers.values()
+    if "apply" in vars(optimizer) or any(optimizers.inner(o) is optimizer is not o for o in known):
+        return run(*args, **kwargs)
+    active.subject.adopt(optimizer)
+    return _apply(active, run, optimizer, args, kwargs)
 
 
 def _apply_gradients(active: Capture, run: Any, optimizer: Any, args: Any, kwargs: Any) -> Any:

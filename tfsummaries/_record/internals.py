@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import tensorflow as tf
-from tensorflow.python.eager import record
+from tensorflow.python.eager import lift_to_graph, record
 from tensorflow.python.eager.polymorphic_function import polymorphic_function
 from tensorflow.python.framework import auto_control_deps_utils, op_def_registry
 from tensorflow.python.ops import control_flow_util, summary_ops_v2
@@ -91,6 +91,24 @@ def clone(function: Any, around: Callable[..., object]) -> Any:
 
     tf.__internal__.decorator.make_decorator(function.python_function, wrapper)
     return function._clone(wrapper)
+
+
+def trace(function: Any, args: Any, kwargs: Any) -> tuple[Any, bool]:
+    """The concrete function for a call; and whether it must run, to initialise new variables."""
+    try:
+        return function.get_concrete_function(*args, **kwargs), False
+    except lift_to_graph.UnliftableError:
+        # An initial value depends on the data. Only the first trace assigns it.
+        return function._concrete_variable_creation_fn, True
+
+
+def is_compiled(function: Any) -> bool:
+    return bool(function._jit_compile)
+
+
+def in_vectorized_map(graph: tf.Graph) -> bool:
+    """Its body is traced into the caller's graph, for one iteration that never runs."""
+    return any(scope.startswith("loop_body") for scope in graph.get_name_scope().split("/"))
 
 
 def written_resources(concrete: Any) -> set[int]:

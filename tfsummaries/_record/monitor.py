@@ -147,7 +147,11 @@ class BaseMonitor:
         if not self._training:
             recorder.find_step(training=True)
             self._training = True
-        return recorder.train(key, call, (args, kwargs))
+        try:
+            return recorder.train(key, call, (args, kwargs))
+        except BaseException:
+            recorder.write_lead_up()
+            raise
 
 
 class _Watched:

@@ -10,6 +10,9 @@ from tfsummaries import _schema
 from tfsummaries._record import tree
 from tfsummaries._record.keras import private
 
+# The classes that define `apply` for all of Keras' optimizers.
+KERAS_CLASSES = [cls for cls in keras.optimizers.LossScaleOptimizer.__mro__ if "apply" in vars(cls)]
+
 
 def is_optimizer(value: object) -> bool:
     return any(callable(getattr(value, name, None)) for name in ("apply", "apply_gradients"))
@@ -23,8 +26,8 @@ def find(model: object, given: object) -> dict[str, Any]:
         if isinstance(root, keras.Model) and not (given and named):
             held = tree.leaves({k: v for k, v in vars(root).items() if not k.startswith("_")})
             found += [(key, o) for key, o in held if isinstance(o, keras.Optimizer)]
-    inner = {id(getattr(optimizer, "inner_optimizer", None)) for _, optimizer in found}
-    distinct = {id(o): (key, o) for key, o in found if id(o) not in inner}
+    wrapped = {id(getattr(optimizer, "inner_optimizer", None)) for _, optimizer in found}
+    distinct = {id(o): (key, o) for key, o in found if id(o) not in wrapped}
     taken: set[str] = set()
     return {
         tree.unique(key or getattr(o, "name", type(o).__name__), taken): o
@@ -41,12 +44,24 @@ def loss_scale(optimizer: Any) -> tf.Tensor | None:
     return tf.identity(optimizer.scale_loss(1.0)) if scales_loss(optimizer) else None
 
 
-def _inner(optimizer: Any) -> Any:
+def presumed_loss_scale(known: Iterable[Any], variables: set[int]) -> tf.Tensor | None:
+    """For a backward pass whose `apply` may never be seen: that of its variables' optimizer."""
+    known = list(known)
+    owners = [
+        optimizer
+        for optimizer in filter(scales_loss, known)
+        if len(known) == 1
+        or variables & set(map(tree.key_of, private.optimizer_variables(optimizer)))
+    ]
+    return loss_scale(owners[0]) if owners else None
+
+
+def inner(optimizer: Any) -> Any:
     return getattr(optimizer, "inner_optimizer", optimizer)
 
 
 def epsilon(optimizer: Any) -> float | None:
-    value = getattr(_inner(optimizer), "epsilon", None)
+    value = getattr(inner(optimizer), "epsilon", None)
     return float(value) if isinstance(value, (int, float)) else None
 
 
@@ -55,7 +70,7 @@ class Reading:
 
     def __init__(self, optimizer: Any) -> None:
         self._optimizer = optimizer
-        self._accumulates = getattr(_inner(optimizer), "gradient_accumulation_steps", None)
+        self._accumulates = getattr(inner(optimizer), "gradient_accumulation_steps", None)
         self._skips = isinstance(optimizer, keras.optimizers.LossScaleOptimizer)
         self._scalars = {}
         if (rate := getattr(optimizer, "learning_rate", None)) is not None:
@@ -68,7 +83,10 @@ class Reading:
     def after_step(self) -> dict[str, float]:
         if self._skips or self._accumulates:
             after = private.applied_batches(self._optimizer) or 0
-            skipped = after == self._before
+            # A step that never calls `apply` stands still too, but leaves the scale alone.
+            scale = self._scalars.get(_schema.LOSS_SCALE, 0.0)
+            shrunk = self._skips and (not scale or float(self._optimizer.scale_loss(1.0)) < scale)
+            skipped = after == self._before and shrunk
             if self._skips:
                 self._scalars[_schema.SKIPPED_STEP] = float(skipped)
             if self._accumulates:
@@ -77,11 +95,12 @@ class Reading:
         return self._scalars
 
 
-def scalars(readings: Iterable[tuple[str, Reading]]) -> dict[str, float]:
-    """With several optimizers, each tag gets the optimizer's name behind it."""
-    readings = list(readings)
+def scalars(readings: Mapping[str, Reading], used: list[str]) -> dict[str, float]:
+    """With several optimizers at work, each tag gets the optimizer's name behind it."""
+    used = used or list(readings)
     return {
-        tag if len(readings) == 1 else f"{tag}/{name}": value
-        for name, reading in readings
+        tag if len(used) == 1 else f"{tag}/{name}": value
+        for name, reading in readings.items()
+        if name in used
         for tag, value in reading.after_step().items()
     }

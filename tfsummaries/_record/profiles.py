@@ -14,8 +14,8 @@ _LONGEST_PLAIN_SUM = 1024  # sums over an outer axis run in sequence, and drift 
 
 def as_batch(x: tf.Tensor) -> tf.Tensor:
     """`[examples, positions, channels]`. A vector is one channel; a scalar is one example."""
-    shape = tf.shape(x, tf.int64)
-    shape = tf.concat([shape, tf.ones([tf.maximum(2 - tf.rank(x), 0)], tf.int64)], 0)
+    # In int32, the only type in which XLA takes a size that depends on the data.
+    shape = tf.concat([tf.shape(x), tf.ones([tf.maximum(2 - tf.rank(x), 0)], tf.int32)], 0)
     x = tf.cast(x, tf.float32 if x.dtype in moments.NARROW else tf.float64)
     return tf.reshape(x, tf.stack([shape[0], tf.reduce_prod(shape[1:-1]), shape[-1]]))
 

@@ -43,6 +43,7 @@ class Recorder:
         self._twins: dict[object, Twins] = {}
         self._writers: dict[str, event_files.RunWriter] = {}
         self._flight = FlightRecorder() if options.flight_recorder else None
+        self._inferred = False  # whether the first step was taken from a restored optimizer
         self._asked: dict[int, Due] = {}
         self._diary: logs.Diary | None = None
 
@@ -58,6 +59,7 @@ class Recorder:
 
     def find_step(self, *, training: bool, resumed: bool = False) -> None:
         """Take up the count, as late as possible, so that a checkpoint has been restored."""
+        previous = self.step
         if self.options.initial_step is not None:
             self.step = self.options.initial_step
         else:
@@ -66,11 +68,11 @@ class Recorder:
                 self.step, doubt = steps.resume(self.subject)
                 if training and not self.step and self._has_a_past(resumed):
                     doubt = "this seems to continue or repeat a run, but no step count was restored"
+                self._inferred = self.step != previous and steps.keeps_pace(self.subject, self.step)
             if doubt:
-                self.subject.warn(
-                    f"steps start at {self.step}, which may be wrong: {doubt}. Pass initial_step= "
-                    "to say where they start."
-                )
+                self._doubt(doubt)
+        if self._flight and self.step != previous:
+            self._flight = FlightRecorder()  # what it holds is from an abandoned stretch
         if training:
             self.options.initial_step = None  # later runs carry on from this one
             self._asked.clear()
@@ -162,11 +164,15 @@ class Recorder:
     def folder(self, run: str) -> str:
         return os.path.join(self.options.logdir, run)
 
+    def write_lead_up(self) -> None:
+        """After an exception: the steps that the flight recorder still holds."""
+        for step, wall_time, record in self._flight.drain() if self._flight else ():
+            self.write(TRAIN, step, record, wall_time)
+
     def close(self, *, failed: bool = False) -> None:
         """Files open again on the next write."""
-        if failed and self._flight:
-            for step, wall_time, record in self._flight.drain():
-                self.write(TRAIN, step, record, wall_time)
+        if failed:
+            self.write_lead_up()
         for writer in self._writers.values():
             with self.subject.guard(f"write to {self.options.logdir!r}, so records are being lost"):
                 writer.close()
@@ -186,7 +192,9 @@ class Recorder:
         subject, now, marks = self.subject, time.time(), {}
         with subject.guard("read the optimizer"):
             used = [name for name, o in subject.optimizers.items() if id(o) in subject.applied]
-            marks = optimizers.scalars((n, readings[n]) for n in used or readings if n in readings)
+            marks = optimizers.scalars(readings, used)
+            if self._inferred and not steps.keeps_pace(subject, self.step):
+                self._doubt("the optimizer does not take one step for each batch")
 
         def record_of(selected: Due) -> Record:
             record = self._compose(
@@ -221,6 +229,11 @@ class Recorder:
             record.scalars = own | record.scalars
             self.note(own | {name: value for name, (value, _) in measurement.scalars.items()})
         return record
+
+    def _doubt(self, reason: str) -> None:
+        self.subject.warn(
+            f"the step count may be wrong: {reason}. Pass initial_step= to say where it starts."
+        )
 
     def _has_a_past(self, resumed: bool) -> bool:
         fresh = TRAIN not in self._writers and cluster.is_chief(self.subject.strategy)

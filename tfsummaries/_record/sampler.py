@@ -9,7 +9,7 @@ from tfsummaries._record import capture, cluster, hooks, pooling, tree
 from tfsummaries._record.capture import Capture, Piece, Variant
 from tfsummaries._record.measurement import Measurement
 from tfsummaries._record.parameters import ParameterGraphs
-from tfsummaries._record.selections import Due
+from tfsummaries._record.selections import TRAIN, Due
 from tfsummaries._record.subject import Subject
 from tfsummaries._record.twins import Twins
 from tfsummaries._record.unpacking import View
@@ -84,7 +84,7 @@ class Sampler:
 
     def _report_names(self, variant: Variant, twins: Twins) -> None:
         subject, phase = self._subject, variant.due.phase
-        if phase in self._checked_phases:
+        if phase in self._checked_phases or (variant.evaluating and phase == TRAIN):
             return
         self._checked_phases.add(phase)
         if not variant.evaluating:

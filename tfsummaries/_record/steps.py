@@ -60,6 +60,12 @@ def resume(subject: Subject) -> tuple[int, str]:
     return step, ""
 
 
+def keeps_pace(subject: Subject, step: int) -> bool:
+    """Whether the optimizer's own count is this step, as far as it can tell."""
+    count = _count(subject)
+    return count is None or count.skipped is None or count.applied + count.skipped == step
+
+
 def _holder(subject: Subject) -> Any:
     candidates = [*(m for _, m in tree.leaves(subject.model)), *subject.optimizers.values()]
     return next((candidate for candidate in candidates if candidate is not None), None)

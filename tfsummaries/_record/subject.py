@@ -2,7 +2,9 @@
 
 import contextlib
 import functools
+import re
 import warnings
+import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -30,6 +32,7 @@ class Subject:
         self.merges_of = functools.cache(merges.find_merges)
         self._first_calls: dict[int, int] = {}
         self._called: list[object] = []  # keeps those ids taken
+        self._strangers: weakref.WeakSet[Any] = weakref.WeakSet()  # layers outside the model
         self._adopted: dict[int, Parameter] = {}
         self._strays: dict[str, None] = {}  # owners of rows that are no layer of the model
         self._tree: Tree | None = None
@@ -58,15 +61,25 @@ class Subject:
 
     def enter(self, layer: object) -> tuple[str | None, bool]:
         """Note a call. Returns the layer's path, if it is one to capture, and whether it is new."""
-        new = id(layer) not in self._first_calls
-        # Paths do not depend on the order, so a known layer needs no new walk yet.
-        known = self._tree if self._tree and (not new or id(layer) in self._tree.paths) else None
-        if new:
+        # Paths do not depend on the order, so a stale tree serves for the layers that it has.
+        known = self._tree or self.tree
+        if id(layer) not in known.paths and layer not in self._strangers:
+            self._stale = True  # its container may have made it just now
+            known = self.tree
+        if id(layer) not in known.paths:
+            self._strangers.add(layer)
+            return None, False
+        if new := id(layer) not in self._first_calls:
             self._first_calls[id(layer)] = len(self._called)
             self._called.append(layer)
             self.changed()
-        known = known or self.tree
         return (None if id(layer) in known.cells else known.paths.get(id(layer))), new
+
+    def adopt(self, optimizer: Any) -> None:
+        if not any(optimizer is known for known in self.optimizers.values()):
+            if optimizer is getattr(self.model, "optimizer", None):
+                self.applied.clear()  # the model was compiled again
+            self.optimizers[tree.unique(optimizer.name, set(self.optimizers))] = optimizer
 
     def parameters_of(self, variables: Sequence[Any]) -> list[Parameter]:
         """Variables that an optimizer trains are watched even where the model does not own them."""
@@ -137,5 +150,6 @@ class Subject:
 
 
 def summary_of(error: BaseException) -> str:
-    text = " ".join(str(getattr(error, "message", error)).split())
+    # Keras sets parts of its messages in bold.
+    text = " ".join(re.sub(r"\x1b\[\d+m", "", str(getattr(error, "message", error))).split())
     return f"{type(error).__name__}: {text[:300]}"

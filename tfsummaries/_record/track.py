@@ -33,6 +33,7 @@ class Pass:
 
     variables: set[int]
     loss_scale: Any = None
+    applied: bool = False
     recomputed: list[Tap] = dataclasses.field(default_factory=list)
 
 
@@ -60,8 +61,9 @@ class Track:
         self.means: dict[int, tuple[str, Any, Any]] = {}  # id of a metric -> name, total, count
         self.batch: tf.Tensor | None = None  # a tensor whose first axis counts the examples
         self.saw_inputs = False
+        self.from_tape: list[Item] = []  # gradients to record unless an optimizer or an op does
         self._items: list[Item] = []
-        self._repeats: collections.Counter[object] = collections.Counter()
+        self._repeats: collections.Counter[tuple[Any, ...]] = collections.Counter()
 
     @property
     def prefix(self) -> str:
@@ -94,12 +96,22 @@ class Track:
             tap = Tap(entry, sources, off_tape=not internals.tape_is_recording())
             (self.backward.recomputed if self.backward else self.taps).append(tap)
 
-    def wanted(self, argument: list[Any]) -> list[tuple[Item, frozenset[str]]]:
+    def wanted(self, argument: list[Any], evaluating: bool) -> list[tuple[Item, frozenset[str]]]:
         """All items, once the function has ended. An `argument` may tell the batch size."""
         own = [] if self.batch is None else [self.batch]
         batch = (own or argument) if self.saw_inputs else (argument or own)
+        offered = {series[:3] for series, count in self._repeats.items() if count}
+        for item in self.from_tape:
+            if item.entry.series[:3] not in offered:
+                self.add(item)
         found = [self._completed(item) for item in self._items]
-        if batch and any(item.entry.table == items.SCALAR for item in found):
+        scalars = any(item.entry.table == items.SCALAR for item in found)
+        if scalars and evaluating and not batch:
+            self.subject.warn(
+                "the size of an evaluation batch is unknown, so scalars weigh all batches alike. "
+                "Pass the model to the monitor, or the batch as the step's first argument."
+            )
+        if scalars and batch:
             size = sum(tf.shape(part)[0] for part in batch)
             found = [replace(i, size=size) if i.entry.table == items.SCALAR else i for i in found]
         if self.passes:

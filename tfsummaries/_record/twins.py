@@ -9,19 +9,20 @@ import collections
 import re
 import weakref
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import tensorflow as tf
 
 from tfsummaries._record import capture, internals, kernels
-from tfsummaries._record.capture import Capture, Piece, Variant
+from tfsummaries._record.capture import Capture, Frame, Piece, Variant
 from tfsummaries._record.selections import Due
 from tfsummaries._record.subject import summary_of
 
 _MOST_VARIANTS = 6
 _BORROWED_USES = 32  # of a variant that computes more than is due, before a new trace pays off
 _OUR_NODE = re.compile(rf"node \S*{kernels.NAME_SCOPE}")
+_ADVICE = "Compile the model again, or make a new tf.function, before monitoring"
 _GATED_TWINS = "_tfsummaries_gated_twins"
 
 
@@ -44,6 +45,13 @@ class Twin:
             pieces = frame.close(result)
         self.pieces[internals.current_graph()] = [replace(p, payload=[]) for p in pieces]
         return result, [piece.payload for piece in pieces]
+
+
+@dataclass(frozen=True)
+class _Traced:
+    twin: Twin
+    concrete: Any
+    initialises: bool
 
 
 class Twins:
@@ -91,32 +99,42 @@ class Twins:
             if track := active.track():
                 active.opaque.add(track.prefix)
             return run(*args, **kwargs)
-        twin, graph = self._prepare(active, function, args, kwargs)
-        with active.subject.guard("read the weights"):
-            active.snapshots.take_all()
-        if twin and (active.variant.due or self.gated or frame is not active.eager):
-            self._running.add(id(twin.function))
+        traced = self._prepare(active, function, args, kwargs)
+        if not (traced and traced.initialises):
+            with active.subject.guard("read the weights"):
+                active.snapshots.take_all()
+        failure = ""
+        nested = frame is not active.eager
+        if traced and (active.variant.due or self.gated or nested or traced.initialises):
             try:
-                result, payloads = twin.function(*args, **kwargs)
+                return self._run(traced, frame, args, kwargs)
             except tf.errors.OpError as error:
-                if not _OUR_NODE.search(error.message):
+                # XLA names no node, but fails while compiling, before anything has run.
+                if not (_OUR_NODE.search(error.message) or internals.is_compiled(function)):
                     raise
-                self._refuse(active, function, f"computing them failed, {summary_of(error)}")
-            else:
-                pieces = zip(twin.pieces[graph], payloads, strict=True)
-                frame.pieces += [replace(piece, payload=payload) for piece, payload in pieces]
-                return result
-            finally:
-                self._running.discard(id(twin.function))
+                failure = f"computing them failed, {summary_of(error)}"
         with capture.activate(None):
-            return run(*args, **kwargs)
+            result = run(*args, **kwargs)
+        if failure:
+            self._refuse(active, function, failure)
+        return result
 
-    def _prepare(
-        self, active: Capture, function: Any, args: Any, kwargs: Any
-    ) -> tuple[Twin | None, tf.Graph | None]:
+    def _run(self, traced: _Traced, frame: Frame, args: Any, kwargs: Any) -> Any:
+        twin = traced.twin
+        self._running.add(id(twin.function))
+        try:
+            call = traced.concrete if traced.initialises else twin.function
+            result, payloads = call(*args, **kwargs)
+        finally:
+            self._running.discard(id(twin.function))
+        pieces = zip(twin.pieces[traced.concrete.graph], payloads, strict=True)
+        frame.pieces += [replace(piece, payload=payload) for piece, payload in pieces]
+        return result
+
+    def _prepare(self, active: Capture, function: Any, args: Any, kwargs: Any) -> _Traced | None:
         """Trace without running, so that the original can still take over."""
         if function in self._refused:
-            return None, None
+            return None
         try:
             return self._trace(active, function, args, kwargs)
         except _Refused as refusal:
@@ -127,7 +145,7 @@ class Twins:
         with capture.activate(None):
             function.get_concrete_function(*args, **kwargs)
         self._refuse(active, function, reason)
-        return None, None
+        return None
 
     def _refuse(self, active: Capture, function: Any, reason: str) -> None:
         self._refused.add(function)
@@ -137,48 +155,54 @@ class Twins:
             "step",
         )
 
-    def _trace(self, active: Capture, function: Any, args: Any, kwargs: Any) -> tuple[Twin, Any]:
+    def _trace(self, active: Capture, function: Any, args: Any, kwargs: Any) -> _Traced:
         replica = internals.local_replica()
         # A gated twin holds the random stream, so it stays with its function for later monitors.
-        gated_key = (self._full.due.phase, self._full.evaluating, replica)
-        if twin := vars(function).get(_GATED_TWINS, {}).get(gated_key):
+        gated, gated_key = vars(function).get(_GATED_TWINS, {}), (self._full.due.phase, replica)
+        if twin := gated.get(gated_key):
             self.gated = True
             if not twin.variant.due.covers(self._full.due):
                 active.subject.warn(
                     "the step holds seeded random ops, so it keeps the graph of its first monitor, "
                     "which selected less. Compile the model again to record the rest."
                 )
-            return twin, twin.function.get_concrete_function(*args, **kwargs).graph
+            return _Traced(twin, *internals.trace(twin.function, args, kwargs))
         variant = replace(self._full, gated=True) if self.gated else self._variant
         twins = self._twins.setdefault(function, {})
         if (variant, replica) not in twins:
             twins[variant, replica] = Twin(function, variant)
         twin = twins[variant, replica]
-        concrete = twin.function.get_concrete_function(*args, **kwargs)
-        if concrete.graph not in twin.checked:
-            seeded = internals.has_seeded_random_ops(concrete.graph)
-            if len(twins) == 1 and not twin.checked:
-                _check_against_original(function, concrete, seeded, args, kwargs)
-            twin.checked.add(concrete.graph)
-            active.subject.changed()  # tracing may have built layers
-            if seeded and variant.gated:
-                vars(function).setdefault(_GATED_TWINS, {})[gated_key] = twin
-            elif seeded:
-                self.gated = True
-                return self._trace(active, function, args, kwargs)
-        return twin, concrete.graph
+        traced = _Traced(twin, *internals.trace(twin.function, args, kwargs))
+        if (graph := traced.concrete.graph) in twin.checked:
+            return traced
+        active.subject.changed()  # tracing may have built layers
+        if function.experimental_get_tracing_count() and len(twins) == 1 and not twin.checked:
+            _check_against_original(function, traced.concrete, args, kwargs)
+        twin.checked.add(graph)
+        if traced.initialises or not internals.has_seeded_random_ops(graph):
+            return traced
+        if function.experimental_get_tracing_count():
+            raise _Refused(
+                f"it has run before, and a copy would repeat its seeded noise. {_ADVICE}"
+            )
+        if not variant.gated:
+            self.gated = True
+            return self._trace(active, function, args, kwargs)
+        if any(phase != gated_key[0] for phase, _ in gated):
+            active.subject.warn(
+                "one tf.function with seeded random ops runs in several phases, which now draw "
+                "their noise apart. Give each phase its own tf.function to be sure of the same "
+                "noise without the monitor."
+            )
+        vars(function).setdefault(_GATED_TWINS, {})[gated_key] = twin
+        return traced
 
 
-def _check_against_original(function: Any, twin: Any, seeded: bool, args: Any, kwargs: Any) -> None:
+def _check_against_original(function: Any, twin: Any, args: Any, kwargs: Any) -> None:
     """An original that has been traced already may differ from a new trace."""
-    if not function.experimental_get_tracing_count():
-        return
-    advice = "Compile the model again, or make a new tf.function, before monitoring"
-    if seeded:
-        raise _Refused(f"it has run before, and a copy would repeat its seeded noise. {advice}")
     with capture.activate(None):
         original = function.get_concrete_function(*args, **kwargs)
     if internals.written_resources(original) != internals.written_resources(twin):
         raise _Refused(
-            f"Python state, such as `trainable`, has changed since it was traced. {advice}"
+            f"Python state, such as `trainable`, has changed since it was traced. {_ADVICE}"
         )

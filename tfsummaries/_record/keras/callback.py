@@ -46,7 +46,8 @@ class BaseCallback(keras.callbacks.Callback):
         event_files.check_writable(self._options.logdir)
         self._recorder: Recorder
         self._watched: Any = None
-        self._fitting = False
+        self._fitting = self._own_call = self._shadowed = False
+        self._epoch_length: int | None = None
         self._first_epoch: int | None = None
         self._validated = False
         self._untouched = 0  # the batches in the group that is running without us
@@ -61,14 +62,17 @@ class BaseCallback(keras.callbacks.Callback):
                 "TF_USE_LEGACY_KERAS and build the model with `import keras`."
             )
         super().set_model(model)
-        self._fitting = False  # `fit` does not call this again for its validation
+        self._own_call = True  # `fit` does not call this again for its validation
         if model is not self._watched:
             self._recorder = Recorder(model, self._options, self._recorded, keras=True)
             self._watched = model
 
     def on_train_begin(self, logs: Logs = None) -> None:
         self._recorder.attach(None)
-        self._fitting, self._first_epoch = True, None
+        self._fitting, self._own_call, self._shadowed = True, False, False
+        if self._undo:
+            self._undo()
+        self._first_epoch, self._epoch_length = None, self.params.get("steps")
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
         recorder = self._recorder
@@ -108,8 +112,9 @@ class BaseCallback(keras.callbacks.Callback):
         if not self._fitting:
             self._recorder.attach(None)
             self._recorder.find_step(training=False)
-        phase = "validation" if self._fitting else "test"
-        self._evaluation, self._validated = Evaluation(phase, phase), True
+        phase = "test" if self._own_call else "validation"
+        self._evaluation, self._own_call = Evaluation(phase, phase), False
+        self._validated |= phase == "validation"
 
     def on_test_batch_begin(self, batch: int, logs: Logs = None) -> None:
         recorder, evaluation = self._recorder, self._evaluation
@@ -143,7 +148,7 @@ class BaseCallback(keras.callbacks.Callback):
         self._applied = None
         if size == 1:
             return True
-        if (steps := self.params.get("steps")) is not None:
+        if (steps := self._epoch_length) is not None:
             return batch + size <= steps
         optimizer = self.model.optimizer
         stock = type(self.model).train_step is keras.Model.train_step
@@ -159,6 +164,13 @@ class BaseCallback(keras.callbacks.Callback):
         if self._undo:
             self._undo()  # another callback has raised between the last swap and its call
         original = getattr(model, name)
+        if self._shadowed or getattr(original, "is_a_swap", False):
+            self._shadowed, self._untouched = True, model.steps_per_execution
+            self._recorder.subject.warn(
+                "this fit has two MonitorCallbacks, and the second records only epoch means. Use "
+                "one, with a mapping as its schedule."
+            )
+            return
 
         def undo() -> None:
             self._undo = None
@@ -180,6 +192,7 @@ class BaseCallback(keras.callbacks.Callback):
                 raise StopIteration
             return results[-1]
 
+        vars(once)["is_a_swap"] = True
         model.__dict__[name], self._undo = once, undo
 
 
