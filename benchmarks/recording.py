@@ -131,11 +131,12 @@ def weights():
         lambda: stock_summaries([v.value for v in variables], 0),
     ]
     traced = [tf.function(call, autograph=False) for call in calls]
-    eager, stock_eager, graph, stock_graph = in_turns(list(map(written, calls + traced)), 7)
+    runs = list(map(written, calls + traced))
+    eager, stock_eager, graph, stock_graph = in_turns(runs, 7)
     report("ResNet50's weights, eager", eager, stock_eager, faster=True)
     report("ResNet50's weights, in a tf.function", graph, stock_graph, faster=True)
     one_pass = tf.function(lambda: tf.add_n([tf.reduce_sum(v) for v in variables]))
-    report("The same, against one plain pass", *in_turns([written(traced[0]), one_pass], 15))
+    report("The same, against one plain pass", *in_turns([runs[2], one_pass], 15))
 
 
 def extra_bytes(who, size):

@@ -43,7 +43,9 @@ def main() -> None:
     for build in (residual, plain):
         keras.utils.set_random_seed(0)
         model = build()
-        model.compile(keras.optimizers.SGD(0.03), "sparse_categorical_crossentropy", metrics=["acc"])
+        model.compile(
+            keras.optimizers.SGD(0.03), "sparse_categorical_crossentropy", metrics=["acc"]
+        )
         logdir = os.path.join(args.logdir, build.__name__)
         # `make demo` prints the diagnosis of both runs together at its end.
         monitor = tfs.MonitorCallback(logdir, schedule=10, traces=4, diagnose=False)
