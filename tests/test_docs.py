@@ -29,7 +29,7 @@ def recorded(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("page", filter(samples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(samples, PAGES)), ids=lambda page: page.name)
 def test_samples_run(page, recorded, tmp_path, monkeypatch):
     shutil.copytree(recorded, tmp_path / "logs")
     monkeypatch.chdir(tmp_path)

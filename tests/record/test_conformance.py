@@ -48,6 +48,7 @@ TABLE = [("mlp", mode) for mode in MODES] + [
     ("regularised", "float16"),
     ("noisy", "grouped"),
     ("noisy", "loop"),
+    ("noisy", "xla"),
 ]
 
 

@@ -34,6 +34,7 @@ HARD = {
     "huge": NOISE * 1e30,
     "near_the_limit": np.clip(NOISE, -3, 3) * 1e38,
     "offset": 1000 + 0.01 * NOISE,
+    "small_offset": 1e-14 * (1 + 1e-5 * NOISE),
     "mixed_sizes": NOISE * np.array([1e-30, 1, 1e30, 1, 1e-15, 1e15, 1]),
     "collapsed": NOISE[:1] + 1e-4 * NOISE,
     "spoiled": spoiled(NOISE),
@@ -106,11 +107,13 @@ def test_hard_values(tmp_path, monkeypatch, target):
     check(tmp_path, cases, "activation")
 
 
-def test_tensors_of_several_pieces(tmp_path):
-    size = 2 * kernels.Target.CPU.value + 12345
+@pytest.mark.parametrize("target", [kernels.Target.CPU, kernels.Target.GPU])
+def test_tensors_of_several_pieces(tmp_path, monkeypatch, target):
+    monkeypatch.setattr(kernels.Target, "here", lambda: target)
+    size = kernels.Target.GPU.value + 12345
     noise = rng.normal(size=size).astype(np.float32)
     broken = noise.copy()
-    broken[: kernels.Target.CPU.value] = np.nan
+    broken[: target.value] = np.nan
     cases = {
         "plain": noise,
         "offset": 1000 + 0.01 * noise,
@@ -132,7 +135,7 @@ def test_counts_are_exact_beyond_float32(tmp_path):
 
 
 def test_random_shapes_scales_and_offsets(tmp_path):
-    cases = {}
+    cases, rng = {}, np.random.default_rng(1)
     for number in range(150):
         x = rng.normal(size=rng.integers(1, 9, rng.integers(2, 5)))
         x = (x + rng.choice([0, 0.5, 2, 30, 1e4])) * 10.0 ** rng.integers(-28, 28)

@@ -46,10 +46,10 @@ def count(x: tf.Tensor, frames: tf.Tensor, clean: tf.Tensor | None) -> tf.Tensor
     starts = tf.range(rows)[:, None] * (SLOTS + 1)
     size = rows * (SLOTS + 1)
 
-    def careful() -> tf.Tensor:
+    def careful(dtype: tf.DType = tf.int32) -> tf.Tensor:
         y = wide(x)
         slots = tf.where(tf.math.is_finite(y), tf.floor(y * inverse) - origin, constant(SLOTS))
-        return tf.cast(slots + wide(starts), tf.int32)
+        return tf.cast(slots + wide(starts), dtype)
 
     def quick() -> tf.Tensor:
         floors = tf.floor(tf.cast(x, tf.float32) * tf.cast(inverse, tf.float32))
@@ -58,8 +58,9 @@ def count(x: tf.Tensor, frames: tf.Tensor, clean: tf.Tensor | None) -> tf.Tensor
 
     if clean is None:
         # An integer segment sum is deterministic on a GPU, where bincount would refuse to run.
-        slots = careful()
-        counts = tf.math.unsorted_segment_sum(tf.ones_like(slots), slots, size)
+        # The ones come from a cast, since `ones_like` would make int32 ones on the host.
+        slots = careful(tf.int64)
+        counts = tf.math.unsorted_segment_sum(tf.cast(slots >= 0, tf.int32), slots, size)
     else:
         slots = tf.cond(clean, quick, careful) if x.dtype in moments.NARROW else careful()
         nothing = tf.zeros([0], tf.int32)

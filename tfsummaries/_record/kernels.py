@@ -19,6 +19,8 @@ from tfsummaries._schema import COMMON_STATISTICS
 NAME_SCOPE = "tfsummaries_statistics"
 SKIP, STATISTICS_ONLY, EVERYTHING = range(3)  # the levels of a gated kernel
 
+_LEAST_CLEAN_SQUARE = 1e-16  # a difference can be 1e-7 of a value, and its square must stay normal
+
 
 class Target(enum.Enum):
     """Where a kernel runs. The value is the most elements that it reduces in one piece."""
@@ -169,9 +171,9 @@ def _blank(recipe: Recipe, x: tf.Tensor) -> tf.Tensor:
 
 
 def _is_clean(common: tf.Tensor) -> tf.Tensor:
-    """Whether all elements are finite, and their squares safe in float32."""
+    """Whether all elements are finite, and even their differences can be squared in float32."""
     square, zeros = tf.square(common[:, 8]), common[:, 9]
-    tame = ((square > moments.TAME[0]) & (square < moments.TAME[1])) | (zeros == 1)
+    tame = ((square > _LEAST_CLEAN_SQUARE) & (square < moments.TAME[1])) | (zeros == 1)
     return tf.reduce_all(tame & (common[:, 1] + common[:, 2] == 0))
 
 
@@ -190,8 +192,10 @@ def _over_pieces(
         return reduce(tf.reshape(x, [tf.shape(x)[0], -1]))
     if not recipe.chunked:
         return reduce(tf.reshape(x, [1, -1]))
-    flat, size = tf.reshape(x, [-1]), tf.size(x, tf.int64)
-    chunk = tf.constant(recipe.target.value, tf.int64)
+    # An int32 counter stays on the host, so the loop's test never waits for a GPU.
+    counter = tf.int32 if recipe.target is Target.GPU else tf.int64
+    flat, size = tf.reshape(x, [-1]), tf.size(x, counter)
+    chunk = tf.constant(recipe.target.value, counter)
 
     def piece(start: tf.Tensor) -> tf.Tensor:
         # An aligned slice of a vector shares its buffer.
@@ -201,7 +205,7 @@ def _over_pieces(
     return tf.while_loop(
         lambda start, _: start < size,
         lambda start, total: (start + chunk, combine(total, piece(start))),
-        (chunk, piece(tf.constant(0, tf.int64))),
+        (chunk, piece(tf.constant(0, counter))),
         shape_invariants=(tf.TensorShape([]), tf.TensorShape([None, None])),
         parallel_iterations=2,
     )[1]

@@ -22,6 +22,8 @@ from tfsummaries._record.twins import Twins
 
 Observer = Callable[[int, Record], None]
 
+_SCALARS = frozenset({"scalar"})
+
 
 @dataclass
 class Evaluation:
@@ -245,6 +247,3 @@ class Recorder:
                 "schedule: every_seconds cannot be used with several workers, whose clocks would "
                 "choose different steps. Use a number of steps."
             )
-
-
-_SCALARS = frozenset({"scalar"})
