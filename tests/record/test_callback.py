@@ -213,7 +213,7 @@ def test_skipped_float16_steps_are_marked_and_counted(tmp_path):
     written = summaries(tmp_path / "train")
     skipped = np.array(list(written["skipped_step"].values()))
     assert list(written["skipped_step"]) == list(range(15))
-    assert 0 < skipped.sum() == 15 - int(restored.optimizer.iterations) < 15
+    assert 0 < skipped.sum() == 15 - int(restored.optimizer.inner_optimizer.iterations) < 15
     assert [norm == 0 for norm in written["update_norm"].values()] == list(skipped)
     assert list(written["loss_scale"].values()) == list(2.0 ** (22 - skipped.cumsum() + skipped))
 

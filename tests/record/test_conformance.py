@@ -48,7 +48,6 @@ TABLE = [("mlp", mode) for mode in MODES] + [
     ("regularised", "float16"),
     ("noisy", "grouped"),
     ("noisy", "loop"),
-    ("noisy", "xla"),
 ]
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import toy
-from reference import assert_row, by_name, statistics, steps, summaries
+from reference import assert_histogram, assert_row, by_name, statistics, steps, summaries
 
 import tfsummaries as tfs
 
@@ -144,3 +144,18 @@ def test_the_flight_recorder_after_a_rollback(tmp_path):
     model.weights[1].assign(np.full(6, np.nan))
     toy.fit(model, callback, keras.callbacks.TerminateOnNaN())
     assert steps(tmp_path / "logs") == [0, 3]
+
+
+def test_seeded_noise_under_xla(tmp_path):
+    """XLA ignores the seed, so no second run is a reference; but the gated graph must compile."""
+    schedule = {"scalar": 2, "histogram": 4}
+
+    @tfs.Monitor(tmp_path, schedule=schedule).watch
+    @tf.function(jit_compile=True)
+    def step(x):
+        return tfs.activation("noisy", x + tf.random.normal(x.shape, seed=1))
+
+    results = [step(X).numpy() for _ in range(5)]
+    assert steps(tmp_path) == [0, 2, 4]
+    assert_row(by_name(tmp_path, step=2)["noisy"], statistics(results[2], "activation"))
+    assert_histogram(summaries(tmp_path / "train")["activation/noisy"][4], results[4])

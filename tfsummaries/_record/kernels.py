@@ -239,7 +239,10 @@ def _profile(
     batch = _call(profiles.as_batch, x)
     largest = tf.where(count > nans + infs, tf.maximum(-low, high), constant(1))
     tame, scale = profiles.tamed(batch, largest, clean)
-    columns = [wide(tf.shape(batch, tf.int64)[0]), profiles.example_norm(tame) * scale]
+    columns = [
+        wide(tf.shape(batch, tf.int64)[0]),
+        profiles.example_norm(tame, clean is not None) * scale,
+    ]
     vectors = []
     if recipe.channels:
         live = profiles.live_channels(batch, clean)

@@ -33,8 +33,15 @@ def tamed(x: tf.Tensor, largest: tf.Tensor, clean: tf.Tensor | None) -> tuple[tf
     return careful() if clean is None else tf.cond(clean, lambda: (x, constant(1)), careful)
 
 
-def example_norm(x: tf.Tensor) -> tf.Tensor:
-    norms = wide(tf.math.reduce_euclidean_norm(x, [1, 2]))
+def _norm(x: tf.Tensor, axes: list[int] | None, on_cpu: bool) -> tf.Tensor:
+    """The single op saves the CPU a pass, but older versions of XLA lack it."""
+    if on_cpu:
+        return wide(tf.math.reduce_euclidean_norm(x, axes))
+    return tf.sqrt(wide(tf.reduce_sum(tf.square(x), axes)))
+
+
+def example_norm(x: tf.Tensor, on_cpu: bool) -> tf.Tensor:
+    norms = _norm(x, [1, 2], on_cpu)
     return tf.reduce_sum(norms) / wide(tf.size(norms))
 
 
@@ -61,14 +68,14 @@ def variance_along(
         first = x[:1] if axis == 0 else x[:, :1]
         offsets = x - first
         centre = tf.reduce_mean(offsets, axis, keepdims=True)
-        spread = wide(tf.math.reduce_euclidean_norm(offsets - centre))
+        spread = _norm(offsets - centre, None, mean_square is not None)
         return tf.square(spread) / size, wide(tf.reduce_sum(first, axis, True)) + wide(centre)
 
     if mean_square is None:
         return careful()
     length = wide(tf.shape(x, tf.int64)[axis])
     sums = tf.reduce_sum(x, axis, keepdims=True)
-    variance = mean_square - tf.square(wide(tf.math.reduce_euclidean_norm(sums))) / (size * length)
+    variance = mean_square - tf.square(_norm(sums, None, True)) / (size * length)
     safe = (variance > moments.WELL_CONDITIONED * mean_square) & (length <= _LONGEST_PLAIN_SUM)
     return tf.cond(safe, lambda: (variance, wide(sums) / length), careful)
 

@@ -21,7 +21,7 @@ from tfsummaries._record.subject import summary_of
 
 _MOST_VARIANTS = 6
 _BORROWED_USES = 32  # of a variant that computes more than is due, before a new trace pays off
-_OUR_NODE = re.compile(rf"node \S*{kernels.NAME_SCOPE}")
+_OUR_NODE = re.compile(rf"(node |\[\[)\S*{kernels.NAME_SCOPE}")
 _ADVICE = "Compile the model again, or make a new tf.function, before monitoring"
 _GATED_TWINS = "_tfsummaries_gated_twins"
 
