@@ -42,8 +42,16 @@ def command(capsys, *arguments):
     return status, *capsys.readouterr()
 
 
+def csv_lines(text, delimiter=","):
+    """Python 3.10's reader refuses NUL, so a private-use character stands in while it parses."""
+    assert "\ue000" not in text
+    lines = csv.reader(io.StringIO(text.replace("\0", "\ue000"), newline=""), delimiter=delimiter)
+    return [[cell.replace("\ue000", "\0") for cell in line] for line in lines]
+
+
 def parse_csv(text, delimiter=","):
-    return list(csv.DictReader(io.StringIO(text, newline=""), delimiter=delimiter))
+    lines = csv_lines(text, delimiter)
+    return [dict(zip(lines[0], line, strict=True)) for line in lines[1:]]
 
 
 def exported(capsys, logdir, *flags):

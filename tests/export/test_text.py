@@ -1,12 +1,9 @@
 """Users' names stay text: in cells, columns, paths and terminals."""
 
-import csv
-import io
-
 import h5py
 import pyarrow.parquet
 import pytest
-from reading_support import command, exported, parse_csv, point, write
+from reading_support import command, csv_lines, exported, parse_csv, point, write
 
 FORMULAS = ["=1+1", "+x", "-x", "@x", "\tx", "\rx"]
 AWKWARD = [
@@ -41,7 +38,7 @@ def test_tsv_quotes_its_own_separator(logs, tmp_path, capsys):
 
 def test_wide_columns_never_collide(logs, capsys):
     _, out, _ = command(capsys, "export", logs, "--wide", "-o", "-")
-    header, first, *_ = csv.reader(io.StringIO(out, newline=""))
+    header, first, *_ = csv_lines(out)
     assert len(set(header)) == len(header) == 3 + len(TAGS)
     assert not any(name.startswith(tuple("=+-@\t\r")) for name in header)
     assert [float(text) for text in first[3:]] == [-n for n in range(len(TAGS))]
