@@ -140,7 +140,9 @@ class Recorder:
         if not due:
             with capture.activate(None):
                 return call()
-        twins = self._twins.setdefault((key, evaluation.phase), Twins(due, True))
+        if (key, evaluation.phase) not in self._twins:
+            self._twins[key, evaluation.phase] = Twins(due, True)
+        twins = self._twins[key, evaluation.phase]
         if evaluation.batches:
             due = replace(due, forms=due.forms - {"histogram", "image"})
         result, pieces = self._sampler.run(twins, Variant(due, True), call, arguments)
