@@ -187,8 +187,11 @@ class HostArrays:
             return np.bincount(slots.astype(np.intp), weights, size)
         # Two bytes read as one number halve the work, and spread it over more counters.
         small, even = slots.astype(np.uint8), slots.size // 2 * 2
-        pairs = np.bincount(small[:even].view(np.uint16), None, size * 256).reshape(size, 256)
-        return pairs.sum(1) + pairs[:, :size].sum(0) + np.bincount(small[even:], None, size)
+        counters = np.zeros(size * 256, np.intp)
+        # `np.bincount` would first search for the least and the greatest.
+        np.add.at(counters, small[:even].view(np.uint16).astype(np.intp), 1)
+        pairs = counters.reshape(size, 256)[:, :size]
+        return pairs.sum(0) + pairs.sum(1) + np.bincount(small[even:], None, size)
 
 
 def _as(dtype: Any, x: Any) -> Any:
