@@ -17,7 +17,7 @@ from support.reference import (
 
 import tfsummaries as tfs
 from tfsummaries._record.host import slots
-from tfsummaries._record.tf.kernels import dispatch, packing
+from tfsummaries._record.tf.kernels import dispatch, pacing, packing
 
 RNG = np.random.default_rng(0)
 
@@ -37,6 +37,23 @@ def test_the_smallest_tensors_leave_the_step_up_to_a_total(tmp_path, monkeypatch
     assert sorted(reduced) == [90, 101]
     for name, x in cases.items():
         assert_row(by_name(tmp_path)[name], statistics(x, "activation"))
+
+
+@pytest.mark.parametrize(("backlog", "lead"), [(0, 1), (25, 2), (30, 3), (60, 6)])
+def test_a_step_runs_ahead_of_its_reductions_by_the_backlog(monkeypatch, backlog, lead):
+    monkeypatch.setattr(pacing, "BACKLOG", backlog)
+    with tf.Graph().as_default():
+        chain, paced = [tf.ones(10)], pacing.Pacing()
+        for _ in range(6):
+            chain.append(tf.exp(chain[-1]))
+        for x in chain:
+            paced.expect(x, 10)
+        sums = [tf.reduce_sum(x) for x in chain]
+        for x, total in zip(chain, sums, strict=True):
+            paced.add(x, total)
+        paced.apply()
+    awaited = [x.op.control_inputs for x in chain[1:]]
+    assert awaited == [[]] * lead + [[total.op] for total in sums[: 6 - lead]]
 
 
 @pytest.mark.parametrize("target", ["small", "host", "device"])

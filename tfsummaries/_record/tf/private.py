@@ -1,10 +1,9 @@
 """Every private TensorFlow name that we rely on."""
 
-import collections
 import concurrent.futures
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import tensorflow as tf
@@ -28,6 +27,12 @@ off_the_tape = record.stop_recording
 variadic_reduce = xla.variadic_reduce
 smart_cond = tf.__internal__.smart_cond.smart_cond
 
+# The second is what a variable made inside a `tf.function` is, such as an optimizer's state.
+_PLAIN_VARIABLES = (
+    resource_variable_ops.ResourceVariable,
+    polymorphic_function.UnliftedInitializerVariable,
+)
+
 
 def current_graph() -> tf.Graph | None:
     return None if tf.executing_eagerly() else tf.compat.v1.get_default_graph()
@@ -40,7 +45,7 @@ def eager_id(value: Any) -> int | None:
 
 def read(variable: Any) -> tf.Tensor:
     """`variable.value()` in half the time, for the hundreds that a recorded step reads."""
-    if type(variable) is not resource_variable_ops.ResourceVariable:
+    if type(variable) not in _PLAIN_VARIABLES:
         return variable.value()
     return gen_resource_variable_ops.read_variable_op(variable.handle, variable.dtype)
 
@@ -173,31 +178,13 @@ def trace_shared(
         return pool.submit(shared.get_concrete_function, *specs).result()
 
 
-class Pacing:
-    """Keeps a step from running ahead of its reductions, while their tensors pile up in memory.
+def op_number(op: tf.Operation) -> int:
+    """The ops of a graph are numbered in the order in which they were made."""
+    return int(op._id)
 
-    The ops that use one tensor wait for the reduction of the tensor before it. That leaves one
-    reduction free to overlap with the step, and makes no cycle, as ops are numbered in order.
-    """
 
-    def __init__(self, tensors: Iterable[tf.Tensor]) -> None:
-        """Made before the reductions are, which must not count among a tensor's users."""
-        graph = current_graph()
-        own = (x for x in tensors if tf.is_symbolic_tensor(x) and x.graph is graph)
-        self._users = {id(x): (x.op._id, x.consumers()) for x in own}
-        self._reductions: dict[int, list[tf.Operation]] = collections.defaultdict(list)
-
-    def add(self, tensor: tf.Tensor, result: tf.Tensor) -> None:
-        if id(tensor) in self._users:
-            self._reductions[id(tensor)].append(result.op)
-
-    def apply(self) -> None:
-        waiting: list[tf.Operation] = []
-        for key in sorted(self._reductions, key=lambda key: self._users[key][0]):
-            for user in self._users[key][1]:
-                user._add_control_inputs(waiting)
-            waiting = [] if self._users[key][1] else waiting
-            waiting += self._reductions[key]
+def run_after(op: tf.Operation, others: list[tf.Operation]) -> None:
+    op._add_control_inputs(others)
 
 
 def call_time_value(read: Callable[[], tf.Tensor], spec: tf.TensorSpec) -> tf.Tensor:

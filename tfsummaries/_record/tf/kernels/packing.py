@@ -26,9 +26,9 @@ from tfsummaries._record.method.figures import Figures
 from tfsummaries._record.method.recipe import Recipe
 from tfsummaries._record.plan import items
 from tfsummaries._record.plan.items import Entry, Item
-from tfsummaries._record.tf import private
 from tfsummaries._record.tf.kernels import device, dispatch
 from tfsummaries._record.tf.kernels.dispatch import Target
+from tfsummaries._record.tf.kernels.pacing import Pacing
 
 _GUESSED_SIZE = 128  # of an axis that neither the graph nor the step's arguments tell
 _MOST_POSITIONS = 2**14  # of one example, up to which `batch_variance` can be pooled
@@ -210,7 +210,9 @@ class _Payload:
     def of(self, plan: _Plan) -> tuple[Spec, list[tf.Tensor]]:
         targets = {job: Target.of(job.tensors[0]) for job in plan.jobs if job.computation}
         small = self._small(targets)
-        pacing = private.Pacing(job.tensors[0] for job in targets if job not in small)
+        pacing = Pacing()
+        for x in (job.tensors[0] for job in targets if job not in small):
+            pacing.expect(x, self._size(x))
         sources = []
         for job in plan.jobs:
             if job.computation is None or job in small:
@@ -255,7 +257,7 @@ class _Payload:
         return [(0, self._loose.setdefault(id(x), (len(self._loose), x))[0]) for x in tensors]
 
     def _reduce(
-        self, job: _Job, computation: Computation, target: Target, pacing: private.Pacing
+        self, job: _Job, computation: Computation, target: Target, pacing: Pacing
     ) -> tuple[Callable[..., list[Array]], list[tuple[int, int]]]:
         if target is Target.HOST:
             results = dispatch.on_host(computation, job.tensors, self._level(job.kind))
