@@ -108,3 +108,17 @@ def test_each_path_is_its_own_tensor(recorded):
     branch = bodies["scaled"].f(X).numpy()
     for path, x in {"shortcut": X / 2, "branch": -branch / 4, "sum": X / 2 - branch / 4}.items():
         assert found[f"scaled/residual/{path}"]["std"] == pytest.approx(x.std(), rel=1e-5)
+
+
+def test_an_optional_input_that_is_absent_makes_no_merge(tmp_path, recwarn):
+    class Join(layers.Layer):
+        def call(self, x, side=None):
+            return x if side is None else x + side
+
+    x, side = keras.Input((3, 4)), keras.Input((3, 4), optional=True)
+    model = keras.Model([x, side], layers.Dense(1, name="out")(Join()(x, side)))
+    with tfs.Monitor(tmp_path, model, schedule=1, diagnose=False) as monitor:
+        monitor.watch(lambda x: model([x, None]))(tf.constant(X))
+    assert [w.message for w in recwarn if w.category is RuntimeWarning] == []
+    assert rows(tmp_path, name="out")
+    assert not rows(tmp_path, "paths")
