@@ -55,7 +55,8 @@ def starve(monkeypatch, when=lambda wanted: True):
     def greedy(wanted, setting=None):
         spec, payload = pack(wanted, setting)
         if not tf.executing_eagerly() and when(wanted):
-            writes = [op for op in payload[0].graph.get_operations() if "Assign" in op.type]
+            ops = payload[0].graph.get_operations()
+            writes = [op for op in ops if op.type.startswith(("Assign", "ResourceApply"))]
             with tf.name_scope(dispatch.NAME_SCOPE), tf.control_dependencies(writes):
                 payload[0] = tf.fill([2**22] * 2, tf.reduce_sum(tf.cast(payload[0], tf.float32)))
         return spec, payload
@@ -130,6 +131,65 @@ def test_tf_keras_loses_no_batch(tmp_path, monkeypatch):
     with pytest.warns(RuntimeWarning, match="memory ran out"):
         model.fit(data, epochs=2, verbose=0, callbacks=[watcher(tmp_path)])
     assert model.get_weights()[1] == 222
+
+
+def test_a_variable_that_an_op_takes_by_its_handle_is_rolled_back(tmp_path, monkeypatch):
+    starve(monkeypatch)
+    weight, optimizer = tf.Variable(0.0), tf.compat.v1.train.MomentumOptimizer(1.0, 0.5)
+    table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer([1], [-4.0]), 0.0)
+
+    @tfs.Monitor(tmp_path, schedule=1).watch
+    @tf.function
+    def step():
+        optimizer.apply_gradients([(table[tf.constant(1)], weight)])
+        tfs.scalar("weight", weight)
+
+    with pytest.warns(RuntimeWarning, match="memory ran out"):
+        step()
+    assert (weight.numpy(), optimizer.get_slot(weight, "momentum").numpy()) == (4, -4)
+
+
+def test_only_the_function_that_failed_is_undone(tmp_path, monkeypatch):
+    starve(monkeypatch, lambda wanted: any(i.entry.row.name == "last" for i, _ in wanted))
+    model = tf.Module()
+    model.weight = tf.Variable([0.0])
+    first = tf.function(lambda: model.weight.assign_add([10.0]))
+    last = tf.function(lambda: tfs.scalar("last", model.weight.assign_add([100.0])[0]))
+
+    @tfs.Monitor(tmp_path, model, schedule=1).watch
+    def step():
+        model.weight.assign_add([1.0])
+        first()
+        last()
+
+    with pytest.warns(RuntimeWarning, match="memory ran out"):
+        step()
+    assert model.weight.numpy() == [111]
+
+
+def test_a_pass_that_lost_a_batch_gives_no_mean(tmp_path, monkeypatch):
+    starve(monkeypatch, with_histograms)
+    with pytest.warns(RuntimeWarning) as caught, tfs.Monitor(tmp_path, diagnose=False) as monitor:
+
+        @monitor.watch
+        @tf.function
+        def step(x):
+            tfs.scalar("loss", tf.reduce_mean(tfs.activation("x", x)))
+
+        for _ in range(2):
+            with monitor.evaluation("validation"):
+                for value in (100.0, 1.0, 1.0, 1.0):
+                    step(tf.fill((8, 2), value))
+    assert any("such as its loss, are left out" in str(w.message) for w in caught)
+    assert summaries(tmp_path / "validation")["loss"] == {0: 25.75}
+
+
+def test_seeded_noise_that_starts_again_is_reported(tmp_path, monkeypatch):
+    starve(monkeypatch)
+    step = tf.function(lambda: tfs.scalar("noise", tf.random.normal([], seed=1)))
+    with pytest.warns(RuntimeWarning) as caught:
+        tfs.Monitor(tmp_path, schedule=1).watch(step)()
+    assert any("draws their noise from the start" in str(w.message) for w in caught)
 
 
 def test_less_and_less_is_recorded(tmp_path, monkeypatch):

@@ -181,7 +181,17 @@ class Recorder:
         order.conclude(step.read, None)
 
     def finish(self, evaluation: Evaluation, scalars: Mapping[str, float]) -> None:
-        record = self._compose(evaluation.pool.result, TaskComposer())
+        def read() -> Measurement:
+            measurement = evaluation.pool.result()
+            if not measurement.whole and (measurement.scalars or measurement.metrics):
+                self.guard.warn(
+                    f"a batch of the phase {evaluation.phase!r} could not be measured, so the "
+                    "means of that pass, such as its loss, are left out."
+                )
+                measurement.scalars, measurement.metrics = {}, {}
+            return measurement
+
+        record = self._compose(read, TaskComposer())
         record.scalars = dict(scalars) | record.scalars
         self.write(evaluation.run, self.step, record)
         self.runs.copy_results(evaluation.run, self.step, record.scalars)

@@ -87,6 +87,7 @@ def pool(parts: Sequence[Measurement]) -> Measurement:
                 k: _pool_series(v) for k, v in _by_key(p.time_steps for p in parts).items()
             },
             task={k: _pool_series(v) for k, v in _by_key(p.task for p in parts).items()},
+            whole=all(p.whole for p in parts),
         )
 
 

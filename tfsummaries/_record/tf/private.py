@@ -26,6 +26,8 @@ tape_is_recording = record.could_possibly_record
 off_the_tape = record.stop_recording
 variadic_reduce = xla.variadic_reduce
 smart_cond = tf.__internal__.smart_cond.smart_cond
+read_handle = gen_resource_variable_ops.read_variable_op
+assign_handle = gen_resource_variable_ops.assign_variable_op
 
 # The second is what a variable made inside a `tf.function` is, such as an optimizer's state.
 _PLAIN_VARIABLES = (
@@ -47,7 +49,7 @@ def read(variable: Any) -> tf.Tensor:
     """`variable.value()` in half the time, for the hundreds that a recorded step reads."""
     if type(variable) not in _PLAIN_VARIABLES:
         return variable.value()
-    return gen_resource_variable_ops.read_variable_op(variable.handle, variable.dtype)
+    return read_handle(variable.handle, variable.dtype)
 
 
 def add_op_callback(callback: Callable[..., Any]) -> None:
@@ -151,16 +153,23 @@ def in_vectorized_map(graph: tf.Graph) -> bool:
     return any(scope.startswith("loop_body") for scope in graph.get_name_scope().split("/"))
 
 
-def written_resources(concrete: Any) -> set[int]:
-    """The captured variables and other resources that a traced function may change."""
+def written_resources(concrete: Any) -> dict[int, tf.Tensor]:
+    """The handles, by id, of the variables and other resources that a function may change."""
     graph = concrete.graph
     read_only = auto_control_deps_utils.get_read_only_resource_input_indices_graph(graph)
     written = {id(x) for n, x in enumerate(graph.inputs) if n not in read_only}
     return {
-        id(outside)
+        id(outside): outside
         for outside, inside in zip(graph.external_captures, graph.internal_captures, strict=True)
         if inside.dtype == tf.resource and id(inside) in written
     }
+
+
+def variable_dtype(handle: tf.Tensor) -> tf.DType | None:
+    """None for another kind of resource, such as an iterator or a lookup table."""
+    if not gen_resource_variable_ops.var_is_initialized_op(handle):
+        return None
+    return tf.as_dtype(handle._handle_data.shape_and_type[0].dtype)
 
 
 def trace_shared(

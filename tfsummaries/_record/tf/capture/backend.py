@@ -53,10 +53,13 @@ class Reading:
 
     read: Callable[[list[list[Piece]], Due], Measurement]
     pieces: list[Piece]
+    whole: bool
 
     def __call__(self, due: Due, *others: "Reading") -> Measurement:
         """Pooled with those of further batches of the same `outline`."""
-        return self.read([reading.pieces for reading in (self, *others)], due)
+        measurement = self.read([reading.pieces for reading in (self, *others)], due)
+        measurement.whole &= all(reading.whole for reading in (self, *others))
+        return measurement
 
     @functools.cached_property
     def _shapes(self) -> list[tuple[tuple[int, ...], int]]:
@@ -167,8 +170,10 @@ class Backend:
         active, everything, moving = step.capture, step.everything, step.moving
         guard, twins, pieces = self._context.guard, active.twins, active.eager.pieces
         first, twins.inspected = not twins.inspected, True
+        whole = False
         with guard("compute statistics"), self._or_less(twins, everything):
             active.eager.close(step.result)
+            whole = active.whole
         if before := active.snapshots.values:
             with guard("measure the weights"), self._or_less(twins, everything):
                 due = _without(active.variant.due, twins.dropped)
@@ -184,9 +189,9 @@ class Backend:
         def read(batches: list[list[Piece]], selected: Due) -> Measurement:
             with self._or_less(twins, everything):
                 return self._read(batches, moving, _without(selected, twins.dropped))
-            return Measurement()
+            return Measurement(whole=False)
 
-        return Reading(read, pieces)
+        return Reading(read, pieces, whole)
 
     @contextlib.contextmanager
     def _or_less(self, twins: Twins, everything: Due) -> Iterator[None]:

@@ -1,6 +1,6 @@
 """After a failure of ours inside a step: undo what ran of it, and ask for less from then on."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -34,21 +34,21 @@ class Rollback:
     def __init__(self, concrete: Any) -> None:
         operations = concrete.graph.get_operations()
         self.takes_batches = any(op.type.startswith("IteratorGetNext") for op in operations)
-        written = private.written_resources(concrete)
-        self._variables = [v for v in _copies(concrete.variables) if id(v.handle) in written]
+        # `concrete.variables` lacks those that an op takes by handle, as legacy optimizers' do.
+        handles = private.written_resources(concrete).values()
+        self._variables = [(h, dtype) for h in handles if (dtype := private.variable_dtype(h))]
 
-    def save(
-        self, arguments: object, known: Mapping[int, tf.Tensor], compiled: bool
-    ) -> Callable[[], None]:
-        """Returns what undoes the call. `known` has some variables' values, by their ids."""
+    def save(self, arguments: object, compiled: bool) -> Callable[[], None]:
+        """Returns what undoes the call, but no earlier part of the watched step."""
         given = [v for _, v in tree.leaves(arguments) if tree.is_variable(v)]
-        variables = [*self._variables, *_copies(map(keras_private.backing_variable, given))]
+        copies = _copies(map(keras_private.backing_variable, given))
+        variables = [*self._variables, *((v.handle, v.dtype) for v in copies)]
         keep = (lambda value: value) if compiled else _on_host
-        values = [known[id(v)] if id(v) in known else keep(private.read(v)) for v in variables]
+        values = [keep(private.read_handle(*variable)) for variable in variables]
 
         def restore() -> None:
-            for variable in reversed(variables):
-                variable.assign(values.pop())
+            for handle, _ in reversed(variables):
+                private.assign_handle(handle, values.pop())
 
         return restore
 

@@ -142,7 +142,7 @@ class Twins:
         """If the twin fails by our doing, the original runs, from the state before the twin."""
         rollback, restore = traced.twin.rollbacks[traced.concrete.graph], None
         try:
-            restore = rollback.save((args, kwargs), active.snapshots.values, self.compiled)
+            restore = rollback.save((args, kwargs), self.compiled)
             return self._run(traced, active.eager, args, kwargs)
         except Exception as error:
             if restore and not self._may_be_ours(error, active):
@@ -150,6 +150,7 @@ class Twins:
             failure = error.with_traceback(None)  # its frames hold tensors
         if restore:
             restore()
+        active.whole = False
         short = isinstance(failure, recovery.OUT_OF_MEMORY)
         if short:
             active.snapshots.release()
@@ -161,6 +162,11 @@ class Twins:
             guard.warn(
                 "a step failed in our part and was undone. It takes its batch from an iterator "
                 "inside the tf.function, so that batch was left out, and the next one used."
+            )
+        if self.gated:
+            guard.warn(
+                "a step with seeded random ops failed in our part, so its own graph takes over, "
+                "which draws their noise from the start."
             )
         if self.gated or not (short and self.cut_back(traced.twin.variant.due, guard, failure)):
             self._refuse(active, function, f"computing them failed, {summary_of(failure)}")
@@ -276,7 +282,7 @@ def _check_against_original(function: Any, twin: Any, args: Any, kwargs: Any) ->
     """An original that has been traced already may differ from a new trace."""
     with state.activate(None):
         original = function.get_concrete_function(*args, **kwargs)
-    if private.written_resources(original) != private.written_resources(twin):
+    if set(private.written_resources(original)) != set(private.written_resources(twin)):
         raise _Refused(
             f"Python state, such as `trainable`, has changed since it was traced. {_ADVICE}"
         )
