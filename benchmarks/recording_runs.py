@@ -21,11 +21,11 @@ import time
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 
-def classifier(shape, hidden, xla):
+def classifier(shape, hidden, xla, **options):
     import keras
 
     model = keras.Sequential([keras.Input(shape), *hidden, keras.layers.Dense(10, "softmax")])
-    model.compile("adam", "sparse_categorical_crossentropy", jit_compile=xla)
+    model.compile("adam", "sparse_categorical_crossentropy", jit_compile=xla, **options)
     return model
 
 
@@ -64,17 +64,30 @@ def deep(logdir, depth, steps=1):
     return lambda: model.fit(*data(32 * steps, (8,)), verbose=0, callbacks=callbacks(logdir))
 
 
-def whole_fit(logdir, convolutions, xla=False):
+def whole_fit(logdir, convolutions, xla=False, group=1):
     from keras import layers
 
     hidden = [layers.Flatten(), layers.Dense(128, "relu")]
     if convolutions:
         blocks = [(layers.Conv2D(n, 3, activation="relu"), layers.MaxPool2D()) for n in (32, 64)]
         hidden = [*blocks[0], *blocks[1], layers.Flatten()]
-    model, shape = classifier((28, 28, 1), hidden, xla), (28, 28, 1)
+    shape = (28, 28, 1)
+    model = classifier(shape, hidden, xla, steps_per_execution=group)
     options = {"batch_size": 128 if convolutions else 32, "validation_data": data(4000, shape)}
     x, y = data(16_000, shape)
     return lambda: model.fit(x, y, epochs=3, verbose=0, callbacks=callbacks(logdir), **options)
+
+
+def new_head(logdir):
+    """Transfer learning, where a validation batch costs as much as a training batch."""
+    import keras
+
+    shape = (96, 96, 3)
+    base = keras.applications.MobileNetV2(shape, include_top=False, weights=None, pooling="avg")
+    base.trainable = False
+    model, (x, y) = classifier(shape, [base], False), data(1000, shape)
+    options = {"epochs": 3, "validation_split": 0.2, "verbose": 0}
+    return lambda: model.fit(x, y, callbacks=callbacks(logdir), **options)
 
 
 def new_shapes(logdir):
@@ -119,6 +132,12 @@ ROWS = {
     "fit_convolutions": ("s", "Whole fit, two convolutions", P(whole_fit, convolutions=True)),
     "fit_dense": ("s", "Whole fit, Dense(128)", P(whole_fit, convolutions=False)),
     "fit_dense_xla": ("s", "The same under XLA", P(whole_fit, convolutions=False, xla=True)),
+    "fit_grouped": (
+        "s",
+        "Dense(128), 100 steps a call",
+        P(whole_fit, convolutions=False, group=100),
+    ),
+    "fit_frozen": ("s", "Whole fit, frozen MobileNetV2", new_head),
     "new_shapes": ("s", "Ten new input shapes in a custom loop", new_shapes),
 }
 

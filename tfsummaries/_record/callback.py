@@ -99,13 +99,13 @@ class BaseCallback(keras.callbacks.Callback):
             fit.losses.begin_epoch(recorder.step)
 
     def on_train_batch_begin(self, batch: int, logs: Logs = None) -> None:
-        recorder, model, fit = self._recorder, self._watched, self._running()
+        model, fit = self._watched, self._running()
         size = groups.size(model)
         self._swap.undo()
         self._write_loss_mean(fit, ahead=size)
         fit.untouched, fit.applied = 0, None
         is_full = size == 1 or (fit.epoch_length is not None and batch + size <= fit.epoch_length)
-        rests = fit.losses is not None and recorder.rests(model.train_function, size)
+        rests = self._resting(model.train_function, size) == size
         if self._is_shadowed(fit, "train_function"):
             fit.untouched = size
         elif rests and (is_full or groups.counts_batches(model)):
@@ -114,14 +114,15 @@ class BaseCallback(keras.callbacks.Callback):
             if private.has_default_writer():
                 self._swap.once("train_function", None)  # or ops in the model would write to it
         else:
-            self._swap.once("train_function", self._train)
+            watcher = groups.Watcher(self._train, self._resting, self._count)
+            self._swap.once("train_function", watcher)
 
     def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
         fit = self._running()
         if fit.applied is not None:
             applied = keras_private.applied_batches(self._watched.optimizer) or 0
             fit.untouched = min(applied - fit.applied, fit.untouched)
-        self._recorder.step += fit.untouched
+        self._count(fit.untouched)
         if fit.losses and logs:
             fit.losses.offer(logs.get(LOSS))
 
@@ -157,9 +158,11 @@ class BaseCallback(keras.callbacks.Callback):
         recorder, evaluation = self._recorder, self._evaluation
         self._swap.undo()
         if not self._is_shadowed(self._fit, "test_function"):
-            self._swap.once(
-                "test_function", lambda key, call: recorder.evaluate(key, evaluation, call)
+            watcher = groups.Watcher(
+                lambda key, call: recorder.evaluate(key, evaluation, call),
+                lambda key, most: 0 if recorder.measures(key, evaluation) else most,
             )
+            self._swap.once("test_function", watcher)
 
     def on_test_end(self, logs: Logs = None) -> None:
         recorder = self._recorder
@@ -193,6 +196,13 @@ class BaseCallback(keras.callbacks.Callback):
             with recorder.guard(_LOSS_TASK):
                 fit.losses = loss_mean.find(model, logs, recorder.step - 1, groups.size(model))
         return logs
+
+    def _resting(self, key: object, most: int) -> int:
+        """The first batch of a `fit` shows us where its loss is."""
+        return 0 if self._running().losses is None else self._recorder.resting(key, most)
+
+    def _count(self, batches: int) -> None:
+        self._recorder.step += batches
 
     def _is_shadowed(self, fit: _Fit | None, name: str) -> bool:
         if not (self._swap.is_taken(name) or (fit and fit.shadowed)):

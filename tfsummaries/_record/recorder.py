@@ -139,17 +139,21 @@ class Recorder:
             self._asked[step] = due
         return due
 
-    def rests(self, key: object, count: int = 1) -> bool:
-        """Whether the next so many training steps can run untouched."""
+    def resting(self, key: object, most: int = 1) -> int:
+        """How many of the next training steps in a row can run untouched."""
         if self._flight or not self.backend.can_rest(key):
-            return False
+            return 0
         if self._segments and self._segments.expects_candidate:
-            return False
-        return not any(map(self.due, range(self.step, self.step + count)))
+            return 0
+        return next((ahead for ahead in range(most) if self.due(self.step + ahead)), most)
+
+    def measures(self, key: object, evaluation: Evaluation) -> bool:
+        """Once it does not, the rest of the pass can run untouched."""
+        return self._evaluation_batch(key, evaluation) is not None
 
     def train(self, key: object, call: Callable[[], Any], arguments: object = None) -> Any:
         """Run one training step. `key` tells one watched function from another."""
-        if self.rests(key):
+        if self.resting(key):
             result = self.backend.run_untouched(call)
             self.step += 1
             return result
@@ -168,7 +172,7 @@ class Recorder:
         if evaluation:
             order = self._evaluation_batch(key, evaluation)
         else:
-            order = None if self.rests(key) else self._training_step(key)
+            order = None if self.resting(key) else self._training_step(key)
         if order is None:
             with self.backend.untouched():
                 yield

@@ -10,8 +10,6 @@ from tfsummaries._record.fit import groups
 from tfsummaries._record.model import versions
 from tfsummaries._record.tf.capture import state
 
-RunBatch = Callable[[object, Callable[[], Any]], Any]  # (Keras' function, one batch of it)
-
 
 class Swap:
     def __init__(self, model: Any, on_failure: Callable[[], None]) -> None:
@@ -29,8 +27,8 @@ class Swap:
                 vars(self._model)[name] = original
             self._pending = None
 
-    def once(self, name: str, run_batch: RunBatch | None) -> None:
-        """The next call runs a group's batches one by one; without `run_batch`, as they are."""
+    def once(self, name: str, watcher: groups.Watcher | None) -> None:
+        """The next call shows a group's batches to `watcher`; without one, they run as they are."""
         model, original = self._model, getattr(self._model, name)
 
         def stand_in(iterator: Any) -> Any:
@@ -39,18 +37,14 @@ class Swap:
                 return original(iterator)
             self.undo()
             try:
-                if run_batch is None:
+                if watcher is None:
                     with state.activate(None):
                         return original(iterator)
-                calls = groups.calls(model, name, iterator)
-                results = [run_batch(original, call) for call in calls]
+                return groups.run(model, name, iterator, watcher)
             except BaseException as error:
                 if not isinstance(error, (StopIteration, tf.errors.OutOfRangeError)):
                     self._on_failure()
                 raise
-            if not results:
-                raise StopIteration
-            return results[-1]
 
         vars(stand_in)["is_a_swap"] = True
         self._pending = name, stand_in, original

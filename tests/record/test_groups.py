@@ -1,0 +1,47 @@
+"""With `steps_per_execution`, only the batches that are due leave the graph's loop."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from support import toy
+from support.reference import by_name, steps, summaries
+
+import tfsummaries as tfs
+from tfsummaries._record.recorder import Recorder
+
+DATA = tf.data.Dataset.from_tensor_slices((toy.X, toy.Y)).batch(2)  # eleven batches
+
+
+def trained(data, *callbacks, **options):
+    keras.utils.set_random_seed(0)
+    hidden = keras.layers.Dense(6, name="fc1"), keras.layers.Dropout(0.3)
+    model = toy.model(*hidden, run_eagerly=False, steps_per_execution=8, **options)
+    history = model.fit(
+        data, epochs=2, verbose=0, shuffle=False, validation_data=DATA, callbacks=list(callbacks)
+    )
+    return np.concatenate([np.ravel(v) for v in model.variables]), history.history
+
+
+@pytest.mark.parametrize(("known", "xla"), [(True, False), (False, False), (True, True)])
+def test_the_batches_between_due_ones_run_together(tmp_path, monkeypatch, known, xla):
+    alone = []
+
+    def noting(real):
+        return lambda self, *args: alone.append((real.__name__, self.step)) or real(self, *args)
+
+    for name in ("train", "evaluate"):
+        monkeypatch.setattr(Recorder, name, noting(getattr(Recorder, name)))
+    data = DATA if known else DATA.filter(lambda x, y: True)
+    due = [0, 4, 8, 13, 21]  # a group's first, middle and last; the data also ends in mid-loop
+    options = {"schedule": tfs.at_steps(due), "evaluation_batches": 1, "diagnose": False}
+    state, history = trained(data, tfs.MonitorCallback(tmp_path, **options), jit_compile=xla)
+    plain_state, plain_history = trained(data, jit_compile=xla)
+    np.testing.assert_allclose(state, plain_state, atol=1e-6)
+    for name, values in plain_history.items():
+        assert history[name] == pytest.approx(values, rel=1e-5)
+    assert steps(tmp_path, run="train") == due
+    assert by_name(tmp_path, run="train", kind="activation", step=21)["fc1"]["count"] == 6
+    assert list(summaries(tmp_path / "train")["epoch"]) == [11, 22]
+    assert [step for name, step in alone if name == "train"] == due
+    assert [step for name, step in alone if name == "evaluate"] == [11, 22]
