@@ -10,7 +10,7 @@ from support import toy
 from support.reference import by_name, rows, steps, summaries
 
 import tfsummaries as tfs
-from tfsummaries._record.host import compose, slots
+from tfsummaries._record.host import compose, pooling, slots
 from tfsummaries._record.tf.capture import backend, parameters, recovery
 from tfsummaries._record.tf.kernels import dispatch, packing
 
@@ -167,8 +167,17 @@ def test_only_the_function_that_failed_is_undone(tmp_path, monkeypatch):
     assert model.weight.numpy() == [111]
 
 
-def test_a_pass_that_lost_a_batch_gives_no_mean(tmp_path, monkeypatch):
-    starve(monkeypatch, with_histograms)
+@pytest.mark.parametrize("stage", ["running", "reading"])
+def test_a_pass_that_lost_a_batch_gives_no_mean(tmp_path, monkeypatch, stage):
+    def once(*args, real=backend.Backend._read):
+        monkeypatch.setattr(backend.Backend, "_read", real)
+        raise RuntimeError(stage)
+
+    if stage == "running":
+        starve(monkeypatch, with_histograms)
+    else:
+        monkeypatch.setattr(pooling, "_MOST_PENDING_BYTES", 0)
+        monkeypatch.setattr(backend.Backend, "_read", once)
     with pytest.warns(RuntimeWarning) as caught, tfs.Monitor(tmp_path, diagnose=False) as monitor:
 
         @monitor.watch
@@ -180,8 +189,19 @@ def test_a_pass_that_lost_a_batch_gives_no_mean(tmp_path, monkeypatch):
             with monitor.evaluation("validation"):
                 for value in (100.0, 1.0, 1.0, 1.0):
                     step(tf.fill((8, 2), value))
-    assert any("such as its loss, are left out" in str(w.message) for w in caught)
+    assert any("as of tfs.scalar, are left out" in str(w.message) for w in caught)
     assert summaries(tmp_path / "validation")["loss"] == {0: 25.75}
+
+
+def test_a_pass_whose_last_batch_cannot_be_traced_gives_no_mean(tmp_path, monkeypatch):
+    with pytest.warns(RuntimeWarning) as caught, tfs.Monitor(tmp_path, diagnose=False) as monitor:
+        step = monitor.watch(tf.function(lambda x: tfs.scalar("loss", tf.reduce_mean(x))))
+        with monitor.evaluation("validation"):
+            step(tf.ones(8))
+            monkeypatch.setattr(recovery, "Rollback", None)
+            step(tf.zeros(4))
+    assert any("are left out" in str(w.message) for w in caught)
+    assert "loss" not in summaries(tmp_path / "validation")
 
 
 def test_seeded_noise_that_starts_again_is_reported(tmp_path, monkeypatch):

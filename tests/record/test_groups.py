@@ -45,3 +45,15 @@ def test_the_batches_between_due_ones_run_together(tmp_path, monkeypatch, known,
     assert list(summaries(tmp_path / "train")["epoch"]) == [11, 22]
     assert [step for name, step in alone if name == "train"] == due
     assert [step for name, step in alone if name == "evaluate"] == [11, 22]
+
+
+def test_nothing_is_traced_where_functions_run_eagerly(tmp_path):
+    seen = []
+    spy = keras.layers.Lambda(lambda x: seen.append(x.numpy()) or x, output_shape=(4,))
+    model = toy.model(spy, run_eagerly=False, steps_per_execution=3)
+    tf.config.run_functions_eagerly(True)
+    try:
+        toy.fit(model, tfs.MonitorCallback(tmp_path, schedule=3, diagnose=False))
+    finally:
+        tf.config.run_functions_eagerly(False)
+    np.testing.assert_array_equal(np.concatenate(seen), toy.X)

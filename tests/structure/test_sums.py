@@ -112,11 +112,12 @@ def test_each_path_is_its_own_tensor(recorded):
 
 def test_an_optional_input_that_is_absent_makes_no_merge(tmp_path, recwarn):
     class Join(layers.Layer):
-        def call(self, x, side=None):
-            return x if side is None else x + side
+        def call(self, x, side, branch):
+            return x + branch if side is None else x + side + branch
 
     x, side = keras.Input((3, 4)), keras.Input((3, 4), optional=True)
-    model = keras.Model([x, side], layers.Dense(1, name="out")(Join()(x, side)))
+    joined = Join()(x, side, 0.5 * layers.Dense(4)(x))
+    model = keras.Model([x, side], layers.Dense(1, name="out")(joined))
     with tfs.Monitor(tmp_path, model, schedule=1, diagnose=False) as monitor:
         monitor.watch(lambda x: model([x, None]))(tf.constant(X))
     assert [w.message for w in recwarn if w.category is RuntimeWarning] == []

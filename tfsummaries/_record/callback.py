@@ -198,7 +198,7 @@ class BaseCallback(keras.callbacks.Callback):
         return logs
 
     def _resting(self, key: object, most: int) -> int:
-        """The first batch of a `fit` shows us where its loss is."""
+        """How many batches can run untouched. The first of a `fit` cannot: it shows its loss."""
         return 0 if self._running().losses is None else self._recorder.resting(key, most)
 
     def _count(self, batches: int) -> None:

@@ -148,7 +148,7 @@ class Recorder:
         return next((ahead for ahead in range(most) if self.due(self.step + ahead)), most)
 
     def measures(self, key: object, evaluation: Evaluation) -> bool:
-        """Once it does not, the rest of the pass can run untouched."""
+        """Whether the next batch is watched. If not, neither is any later one of the pass."""
         return self._evaluation_batch(key, evaluation) is not None
 
     def train(self, key: object, call: Callable[[], Any], arguments: object = None) -> Any:
@@ -185,17 +185,14 @@ class Recorder:
         order.conclude(step.read, None)
 
     def finish(self, evaluation: Evaluation, scalars: Mapping[str, float]) -> None:
-        def read() -> Measurement:
-            measurement = evaluation.pool.result()
-            if not measurement.whole and (measurement.scalars or measurement.metrics):
-                self.guard.warn(
-                    f"a batch of the phase {evaluation.phase!r} could not be measured, so the "
-                    "means of that pass, such as its loss, are left out."
-                )
-                measurement.scalars, measurement.metrics = {}, {}
-            return measurement
-
-        record = self._compose(read, TaskComposer())
+        measurement = self._gather(evaluation.pool.result)
+        if not measurement.whole and (measurement.scalars or measurement.metrics):
+            self.guard.warn(
+                f"a batch of the phase {evaluation.phase!r} could not be measured, so the means "
+                "that the monitor takes over that pass, as of tfs.scalar, are left out."
+            )
+            measurement.scalars, measurement.metrics = {}, {}
+        record = self._compose(measurement, TaskComposer())
         record.scalars = dict(scalars) | record.scalars
         self.write(evaluation.run, self.step, record)
         self.runs.copy_results(evaluation.run, self.step, record.scalars)
@@ -343,9 +340,8 @@ class Recorder:
                 self._doubt("the optimizer does not take one step for each batch")
 
         def record_of(selected: Due) -> Record:
-            record = self._compose(
-                lambda: read(selected), self._task, result if self._keras else None
-            )
+            measurement = self._gather(lambda: read(selected))
+            record = self._compose(measurement, self._task, result if self._keras else None)
             record.scalars = marks | record.scalars
             return record
 
@@ -358,15 +354,19 @@ class Recorder:
         for at, wall_time, record in due_now:
             self.write(TRAIN, at, record, wall_time)
 
-    def _compose(
-        self, read: Callable[[], Measurement], task: TaskComposer, keras_logs: object = None
-    ) -> Record:
-        measurement, record = Measurement(), Record()
+    def _gather(self, read: Callable[[], Measurement]) -> Measurement:
+        measurement = Measurement(whole=False)
         with self.guard("read the statistics"):
             measurement = read()
         # Even with nothing to give, since the other workers wait for this one.
         with self.guard("gather the other workers' statistics"):
             measurement = self._cluster.gather(measurement)
+        return measurement
+
+    def _compose(
+        self, measurement: Measurement, task: TaskComposer, keras_logs: object = None
+    ) -> Record:
+        record = Record()
         with self.guard("lay out the statistics"):
             if self._composed_version != self.model.version:
                 self._composer, self._composed_version = (

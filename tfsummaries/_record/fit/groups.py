@@ -34,53 +34,53 @@ def counts_batches(model: Any) -> bool:
 
 @dataclasses.dataclass(frozen=True)
 class Watcher:
-    """What watches the batches of a group. The `object` of each call is Keras' function."""
+    """What watches the batches of a group. `run` and `resting` first get Keras' step function."""
 
     run: Callable[[object, Callable[[], Any]], Any]  # one batch, given what runs it
     resting: Callable[[object, int], int]  # how many of the next so many need no watching
-    count: Callable[[int], None] = lambda batches: None  # those, once they have run
+    rested: Callable[[int], None] = lambda batches: None  # told how many of those there were
 
 
 def run(model: Any, name: str, iterator: Any, watcher: Watcher) -> Any:
     """One call of the model's function `name`, in parts. Returns the last batch's logs."""
     original = function = getattr(model, name)
-    count = size(model)
+    count, is_local = size(model), isinstance(iterator, tf.data.Iterator)
     if is_old := versions.is_tf_keras(model):
         function = _single_step(model, name)
-        fetches_itself = model.run_eagerly or not isinstance(iterator, tf.data.Iterator)
+        keras_fetches = model.run_eagerly or not is_local
     else:
-        fetches_itself = count == 1 and (_FETCHES_EAGERLY or model.run_eagerly)
-    if fetches_itself:
+        keras_fetches = count == 1 and (_FETCHES_EAGERLY or model.run_eagerly)
+    if keras_fetches:  # one batch for each call of `function`
         call = functools.partial(function, iterator)
         return [watcher.run(original, call) for _ in range(count)][-1]
 
     def one_batch(batch: Any) -> Any:
         return function(_Repeating(batch) if is_old else iter([batch]))
 
-    if model.run_eagerly:
-        return _in_parts(original, one_batch, None, iterator, count, watcher)
-    key = f"_tfsummaries_{iterator.element_spec}"
-    if key not in vars(function):
-        vars(function)[key] = _Loop(one_batch, iterator.element_spec)
-    loop = vars(function)[key]
-    return _in_parts(
-        original, loop.one_batch, loop if count > 1 else None, iterator, count, watcher
-    )
+    loop = None
+    if not (model.run_eagerly or tf.config.functions_run_eagerly()):
+        # One graph for all batch sizes, as in Keras' own loop, or seeded noise would differ.
+        traced = tf.function(one_batch, input_signature=[iterator.element_spec], autograph=False)
+        attribute = f"_tfsummaries_{iterator.element_spec}"
+        one_batch, loop = vars(function).setdefault(attribute, (traced, _Loop(traced)))
+    # A lone batch is not worth the loop's graph. In a loop, a strategy pads with empty batches.
+    loop = loop if count > 1 and is_local else None
+    return _in_parts(original, one_batch, loop, iterator, count, watcher)
 
 
 def _in_parts(
-    key: object, one_batch: Any, loop: "_Loop | None", iterator: Any, count: int, watcher: Watcher
+    original: Any, one_batch: Any, loop: "_Loop | None", iterator: Any, count: int, watcher: Watcher
 ) -> Any:
     done, logs = 0, None
     while done < count:
-        if loop and (wanted := watcher.resting(key, count - done)):
+        if loop and (wanted := watcher.resting(original, count - done)):
             ran, last = loop.run(iterator, wanted)
-            watcher.count(ran)
+            watcher.rested(ran)
             done, logs = done + ran, last if ran else logs
             if ran < wanted:
                 break
         elif batches := list(itertools.islice(iterator, 1)):
-            logs = watcher.run(key, functools.partial(one_batch, batches[0]))
+            logs = watcher.run(original, functools.partial(one_batch, batches[0]))
             done += 1
         else:
             break
@@ -92,10 +92,8 @@ def _in_parts(
 class _Loop:
     """Runs unwatched batches without a return to Python, which is what groups are for."""
 
-    def __init__(self, one_batch: Callable[[Any], Any], spec: object) -> None:
-        # One graph for all batch sizes, as in Keras' own loop, or seeded noise would differ.
-        self.one_batch = tf.function(one_batch, input_signature=[spec], autograph=False)
-        self._traced = tf.function(self._loop, autograph=False)
+    def __init__(self, one_batch: Any) -> None:
+        self._one_batch = one_batch
 
     def run(self, iterator: Any, wanted: int) -> tuple[int, Any]:
         """How many batches there were, and the logs of the last."""
@@ -104,26 +102,34 @@ class _Loop:
             if not last.has_value():
                 return 0, None
             ran, *values = last.get_value()
-            return int(ran), tf.nest.pack_sequence_as(self._logs, values)
+            return int(ran), tf.nest.pack_sequence_as(self._log_structure, values)
 
     @functools.cached_property
-    def _logs(self) -> Any:
-        return self.one_batch.get_concrete_function().structured_outputs
+    def _traced(self) -> Any:
+        return tf.function(self._loop, autograph=False)
+
+    @functools.cached_property
+    def _log_structure(self) -> Any:
+        return self._one_batch.get_concrete_function().structured_outputs
 
     def _loop(self, iterator: Any, wanted: tf.Tensor) -> Any:
+        """`run`'s result, flat, in an `Optional`: before the first batch there are no logs."""
+
         def advance(ran: tf.Tensor, wanted: tf.Tensor, last: Any) -> Any:
             batch = iterator.get_next_as_optional()
 
             def step() -> Any:
-                values = tf.nest.flatten(self.one_batch(batch.get_value()))
+                values = tf.nest.flatten(self._one_batch(batch.get_value()))
                 return ran + 1, wanted, tf.experimental.Optional.from_value((ran + 1, *values))
 
             # Where the data has ended, no more are wanted.
             return tf.cond(batch.has_value(), step, lambda: (ran, ran, last))
 
-        specs = map(tf.type_spec_from_value, (wanted, *tf.nest.flatten(self._logs)))
-        start = 0, wanted, tf.experimental.Optional.empty(tuple(specs))
-        return tf.while_loop(lambda n, most, _: n < most, advance, start, parallel_iterations=1)[2]
+        specs = map(tf.type_spec_from_value, tf.nest.flatten(self._log_structure))
+        start = 0, wanted, tf.experimental.Optional.empty((tf.TensorSpec([], tf.int32), *specs))
+        return tf.while_loop(
+            lambda ran, wanted, last: ran < wanted, advance, start, parallel_iterations=1
+        )[2]
 
 
 class _Repeating:

@@ -65,7 +65,11 @@ class Pool:
         unread, self._unread, self._unread_bytes = self._unread, [], 0
         for (_, due), group in itertools.groupby(unread, lambda pair: (pair[0].outline, pair[1])):
             first, *others = (batch for batch, _ in group)
-            self.add(first(due, *others))
+            try:
+                self.add(first(due, *others))
+            except Exception:
+                self.add(Measurement(whole=False))
+                raise
 
 
 def pool(parts: Sequence[Measurement]) -> Measurement:

@@ -167,6 +167,7 @@ def written_resources(concrete: Any) -> dict[int, tf.Tensor]:
 
 def variable_dtype(handle: tf.Tensor) -> tf.DType | None:
     """None for another kind of resource, such as an iterator or a lookup table."""
+    # This op answers no, where any other that takes a variable would fail.
     if not gen_resource_variable_ops.var_is_initialized_op(handle):
         return None
     return tf.as_dtype(handle._handle_data.shape_and_type[0].dtype)

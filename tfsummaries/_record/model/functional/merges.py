@@ -18,6 +18,7 @@ class Site:
     operation: Any
     occurrence: int  # from 0, in execution order
     position: int | None  # among the tensors of the flattened (args, kwargs); None: the output
+    among: int = 0  # how many such tensors the call has, if no optional input is absent
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,7 +86,7 @@ def _inputs(call: Call, weights: list[float], scale: float) -> list[tuple[Any, f
     tensors = [a for a in call.arguments if versions.is_symbolic(a) or tf.is_tensor(a)]
     symbolic = [(i, t) for i, t in enumerate(tensors) if versions.is_symbolic(t)]
     return [
-        (tensor, scale * weight, Site(call.operation, call.occurrence, position))
+        (tensor, scale * weight, Site(call.operation, call.occurrence, position, len(tensors)))
         for (position, tensor), weight in zip(symbolic, weights, strict=True)
     ]
 

@@ -166,7 +166,7 @@ def _add_sites(
     sites: Sequence[Any] = model.sites.get((id(operation), occurrence), ())
     given = [x for x in keras.tree.flatten(arguments) if tf.is_tensor(x)] if sites else []
     for _, site in sites:
-        if site.position is None or site.position < len(given):
+        if len(given) >= site.among:
             model.found[id(site)] = result if site.position is None else given[site.position]
     for merge in (merge for merge, site in sites if site is merge.total):
         if any(id(path.site) not in model.found for path in merge.paths):

@@ -44,6 +44,7 @@ class Snapshots:
         self._context = context
         self._needed = due is not None and _needed(context, due)
         self.values: dict[int, tf.Tensor] = {}
+        self.handles: set[int] = set()  # the ids of those variables' handles
 
     def take(self, variables: Iterable[Any]) -> None:
         """Of those that have none yet, as when a step builds its model."""
@@ -51,12 +52,15 @@ class Snapshots:
             with private.off_the_tape():
                 for variable in map(keras_private.backing_variable, variables):
                     if id(variable) not in self.values:
-                        self.values[id(variable)] = private.read(local_copy(variable))
+                        copy = local_copy(variable)
+                        self.values[id(variable)] = private.read(copy)
+                        self.handles.add(id(getattr(copy, "handle", None)))
 
     def release(self) -> None:
         """Give their memory back, and this step's weights and updates with it."""
         self._needed = False
         self.values.clear()
+        self.handles.clear()
 
     def take_all(self) -> None:
         if self._needed:

@@ -38,13 +38,18 @@ class Rollback:
         handles = private.written_resources(concrete).values()
         self._variables = [(h, dtype) for h in handles if (dtype := private.variable_dtype(h))]
 
-    def save(self, arguments: object, compiled: bool) -> Callable[[], None]:
-        """Returns what undoes the call, but no earlier part of the watched step."""
+    def save(self, arguments: object, held: set[int], compiled: bool) -> Callable[[], None]:
+        """Returns what undoes the call, but no earlier part of the watched step.
+
+        `held` has the ids of the handles whose values stay on their device in any case.
+        """
         given = [v for _, v in tree.leaves(arguments) if tree.is_variable(v)]
         copies = _copies(map(keras_private.backing_variable, given))
         variables = [*self._variables, *((v.handle, v.dtype) for v in copies)]
-        keep = (lambda value: value) if compiled else _on_host
-        values = [keep(private.read_handle(*variable)) for variable in variables]
+        values = []
+        for handle, dtype in variables:
+            value = private.read_handle(handle, dtype)
+            values.append(value if compiled or id(handle) in held else _on_host(value))
 
         def restore() -> None:
             for handle, _ in reversed(variables):

@@ -130,7 +130,7 @@ class Capture:
         self.skipped: dict[str, None] = {}  # names that could not leave their graph
         self.opaque: set[str] = set()  # layers that called a function which we could not enter
         self.has_tape_gradients = False
-        self.whole = True  # until a function has to be run again, unwatched
+        self.whole = True  # until a failure makes a function run unwatched
         self.entered: set[str] = set()
         self.applying: set[int] = set()  # threads that are inside an optimizer
         self._traced: dict[tf.Graph, Frame] = {}

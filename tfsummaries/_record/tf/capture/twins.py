@@ -142,7 +142,7 @@ class Twins:
         """If the twin fails by our doing, the original runs, from the state before the twin."""
         rollback, restore = traced.twin.rollbacks[traced.concrete.graph], None
         try:
-            restore = rollback.save((args, kwargs), self.compiled)
+            restore = rollback.save((args, kwargs), active.snapshots.handles, self.compiled)
             return self._run(traced, active.eager, args, kwargs)
         except Exception as error:
             if restore and not self._may_be_ours(error, active):
@@ -163,7 +163,7 @@ class Twins:
                 "a step failed in our part and was undone. It takes its batch from an iterator "
                 "inside the tf.function, so that batch was left out, and the next one used."
             )
-        if self.gated:
+        if self.gated and private.has_seeded_random_ops(traced.concrete.graph):
             guard.warn(
                 "a step with seeded random ops failed in our part, so its own graph takes over, "
                 "which draws their noise from the start."
@@ -220,6 +220,7 @@ class Twins:
 
     def _refuse(self, active: Capture, function: Any, reason: str) -> None:
         self._refused.add(function)
+        active.whole &= not self.inspected  # earlier batches of a pass may have been measured
         active.context.guard.warn(
             f"gradients, activations and ops inside the step are not recorded: {reason}. "
             "Training goes on, and weights and updates are still recorded.",

@@ -8,6 +8,7 @@ import tensorflow as tf
 from tfsummaries._record.tf import private
 
 # Elements that may await their reduction. With none, the step stands still after each tensor.
+# The bound is approximate, as the size of an axis that the graph does not know is a guess.
 BACKLOG = 6_000_000
 
 
@@ -22,7 +23,7 @@ class _Held:
 
 
 class Pacing:
-    """The ops that use a tensor wait for earlier reductions, until it fits in the backlog.
+    """The ops that use a tensor wait for earlier reductions, until the backlog has room for it.
 
     Its own reduction is always free to overlap with the step. No cycle can arise, since an op only
     waits for the reductions of tensors that were made before its input.
