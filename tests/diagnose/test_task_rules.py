@@ -318,6 +318,22 @@ def test_what_resembles_a_fault_gets_no_warning(tmp_path, name):
     assert [f.message for f in SOUND[name].findings(tmp_path) if f.severity != "note"] == []
 
 
+@pytest.mark.parametrize("with_labels", [True, False])
+def test_a_softmax_over_one_unit_may_round_to_less_than_1(tmp_path, with_labels):
+    """As TensorFlow's does on some processors."""
+    nearly = float(np.nextafter(np.float32(1), np.float32(0)))
+    if with_labels:
+        binary(function="softmax", output=among(nearly)).findings(tmp_path)
+    else:
+        row = Row("out", "out", shape=(None, 1), layer_type="Dense", function="softmax")
+        with Writer(tmp_path) as writer:
+            for step in range(0, 100, 20):
+                writer.record(step, {"activation": {row: np.full((BATCH, 1), nearly)}})
+    finding = tfs.diagnose(tmp_path)[0]
+    assert finding.rule == "output_mismatch"
+    assert "softmax over one unit" in finding.message
+
+
 def test_a_short_run_that_has_not_learnt_gets_a_note(tmp_path):
     finding = Story(share=stuck, steps=30).findings(tmp_path)[0]
     assert (finding.rule, finding.severity) == ("undertrained", "note")

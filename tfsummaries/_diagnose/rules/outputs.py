@@ -62,7 +62,7 @@ def _without_labels(case: Case) -> Iterator[Symptom]:
     outputs = case.sound("activation")
     if not (outputs and outputs.rows[-1].function == "softmax"):
         raise NoData("labels")
-    if (outputs["min"][:, -1] < 1).any() or len(outputs.rows[-1].shape or ()) < 2:
+    if (outputs["min"][:, -1] < 1 - _ROUNDING).any() or len(outputs.rows[-1].shape or ()) < 2:
         raise NoData("labels")
     row = outputs.rows[-1]
     message = f"{row.name} is a softmax over one unit, so its output is always 1. Use a sigmoid."
@@ -93,7 +93,7 @@ def _suitable(head: Head) -> str:
 def _one_unit(case: Case, head: Head) -> Clash | None:
     if head.output.width != 1 or head.labels.row.setting("axis") not in ("", "-1"):
         return None
-    if head.output.row.function == "softmax" and head.output.low == 1:
+    if head.output.row.function == "softmax" and head.output.low >= 1 - _ROUNDING:
         found = f"{head.name} is a softmax over one unit, so its output is always 1."
         advice = "Use a sigmoid."
     elif head.loss in (task.SPARSE, *task.CATEGORICAL, "cosine_similarity"):
