@@ -57,3 +57,21 @@ def test_nothing_is_traced_where_functions_run_eagerly(tmp_path):
     finally:
         tf.config.run_functions_eagerly(False)
     np.testing.assert_array_equal(np.concatenate(seen), toy.X)
+
+
+@pytest.mark.parametrize("validation", [None, DATA])
+def test_a_short_group_that_keras_does_not_report_is_counted(tmp_path, validation):
+    """Under a strategy, the loop that was traced for endless data raises where data ends."""
+    reduction = tf.distribute.ReductionToOneDevice()
+    with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"], reduction).scope():
+        model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
+        model.compile("sgd", "mse", steps_per_execution=3)
+    data = DATA.take(10)
+    callback = tfs.MonitorCallback(tmp_path, schedule=100, evaluation_batches=1, diagnose=False)
+    options = {"verbose": 0, "shuffle": False, "callbacks": [callback]}
+    model.fit(data.repeat(), steps_per_epoch=6, **options)
+    model.fit(data, epochs=2, validation_data=validation, **options)
+    assert model.optimizer.iterations.numpy() == 26
+    assert list(summaries(tmp_path / "train")["epoch"]) == [6, 16, 26]
+    if validation is not None:
+        assert steps(tmp_path, run="validation") == [16, 26]

@@ -119,15 +119,16 @@ class BaseCallback(keras.callbacks.Callback):
 
     def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
         fit = self._running()
-        if fit.applied is not None:
-            applied = keras_private.applied_batches(self._watched.optimizer) or 0
-            fit.untouched = min(applied - fit.applied, fit.untouched)
-        self._count(fit.untouched)
+        if fit.applied is None:
+            self._count(fit.untouched)
+        else:
+            self._count_short_group(fit)
         if fit.losses and logs:
             fit.losses.offer(logs.get(LOSS))
 
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
         recorder, fit = self._recorder, self._running()
+        self._count_short_group(fit)
         self._write_loss_mean(fit, ahead=math.inf)
         means = progress_log.numbers(logs, recorder.guard)
         recorder.note(means)
@@ -148,6 +149,8 @@ class BaseCallback(keras.callbacks.Callback):
         if not self._fit:
             self._recorder.attach(None)
             self._recorder.find_step(training=False)
+        elif not self._own_call:
+            self._count_short_group(self._fit)
         Relay(self._watched).withdraw()
         if versions.is_tf_keras(self._watched):
             self._watched.make_test_function()
@@ -203,6 +206,13 @@ class BaseCallback(keras.callbacks.Callback):
 
     def _count(self, batches: int) -> None:
         self._recorder.step += batches
+
+    def _count_short_group(self, fit: _Fit) -> None:
+        """Keras skips `on_train_batch_end` for a group that raises at the end of the data."""
+        if fit.applied is not None:
+            applied = keras_private.applied_batches(self._watched.optimizer) or 0
+            self._count(min(applied - fit.applied, fit.untouched))
+            fit.untouched, fit.applied = 0, None
 
     def _is_shadowed(self, fit: _Fit | None, name: str) -> bool:
         if not (self._swap.is_taken(name) or (fit and fit.shadowed)):
