@@ -66,7 +66,8 @@ bench-gpu: .venv/dev/installed
 
 .venv/demo/installed: INSTALL = -e '.[examples]'
 .venv/dev/installed: INSTALL = -e '.[dev]'
-.venv/oldest/installed: INSTALL = -e . pytest pytest-xdist hypothesis \
+# TensorBoard 2.18 imports pkg_resources, which later versions of setuptools lack.
+.venv/oldest/installed: INSTALL = -e . pytest pytest-xdist hypothesis 'setuptools<81' \
 	'tensorflow==2.18.0' 'keras==3.8.0' 'tensorboard==2.18.0' 'numpy==1.26.*'
 .venv/%/installed: pyproject.toml
 	@# The pip that comes with Python 3.11 cannot find versions of s3fs and moto that fit each other.
