@@ -1,5 +1,8 @@
 """Custom loops: modules, several optimizers, evaluation streams, replicas."""
 
+import gc
+import warnings
+
 import keras
 import matplotlib.figure
 import numpy as np
@@ -301,3 +304,15 @@ def test_a_step_that_shows_nothing_is_not_silent(tmp_path):
         assert tf.function(monitor.watch(lambda: 1))() == 1
     with pytest.warns(RuntimeWarning, match="ran no layer"):
         monitor.watch(lambda: None)()
+
+
+def test_a_monitor_that_is_dropped_closes_its_files(tmp_path):
+    gc.collect()  # what other tests have dropped
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", ResourceWarning)
+        monitor = tfs.Monitor(tmp_path)
+        monitor.log({"loss": 1.0})
+        del monitor
+        gc.collect()
+    assert [str(warning.message) for warning in caught] == []
+    assert [row["value"] for row in rows(tmp_path, "scalars", tag="loss")] == [1]

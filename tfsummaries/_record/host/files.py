@@ -5,6 +5,7 @@ import os
 import posixpath
 import threading
 import uuid
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -22,6 +23,8 @@ class LocalOutput:
         os.makedirs(os.path.dirname(path), exist_ok=True)
         self._path, self._guard = path, guard
         self._file = open(path, "wb")  # noqa: SIM115  (it stays open for the whole run)
+        # A monitor need not be closed. Not at exit, when the user's own handlers may still log.
+        weakref.finalize(self, self._file.close).atexit = False
 
     def write(self, data: bytes) -> None:
         self._file.write(data)
