@@ -132,6 +132,25 @@ def test_a_custom_loop_shows_its_loss(tmp_path, loss_of):
     assert scalars(tmp_path, "train")["task/loss"][0] == pytest.approx(float(loss), rel=1e-5)
 
 
+def test_the_optimizer_of_compile_has_no_row_where_a_loop_uses_another(tmp_path):
+    model, optimizer = keras.Sequential([keras.Input((3,)), L.Dense(3)]), keras.optimizers.SGD()
+    model.compile("adam", "mse")
+    with tfs.Monitor(tmp_path, model, optimizer) as monitor, monitor.watching():
+        with tf.GradientTape() as tape:
+            loss = keras.losses.MeanSquaredError()(SMALL, model(SMALL))
+        optimizer.apply(tape.gradient(loss, model.weights), model.weights)
+    rows = [row for row in tables(tmp_path)[2] if row.name.startswith(("optimizer/", "plan/"))]
+    assert [row.layer_type for row in rows] == ["SGD"]
+
+
+def test_fit_states_its_last_step_from_the_first_record_on(tmp_path):
+    model = keras.Sequential([keras.Input((3,)), L.Dense(1)])
+    model.compile("sgd", "mse", run_eagerly=True)
+    fit(model, tmp_path, SMALL, Y, epochs=3, validation_data=(SMALL, Y))
+    assert tables(tmp_path)[1]["plan/fit"][1] == 2
+    assert "plan/fit" not in tables(tmp_path, "validation")[1]
+
+
 def test_the_lag_of_moving_statistics(tmp_path):
     model = keras.Sequential([keras.Input((3,)), L.BatchNormalization(name="norm"), L.Dense(1)])
     model.compile("sgd", "mse")

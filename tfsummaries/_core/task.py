@@ -23,6 +23,7 @@ CONSTANT_LOSS = "constant_loss"  # the same for a prediction of the batch's medi
 PENALTY = "penalty"  # regularisers and `add_loss`
 LAG = "lag"  # of a batch normalisation's moving statistics behind the batch's
 OPTIMIZER = "optimizer"  # its row has the kind and settings, and a count of 1
+PLAN = "plan"  # the last step that a `fit` of known length is going to run
 COLUMNS = ("count", "mean", "std")
 
 # Keras' names for its losses, by what they ask of labels and outputs.

@@ -374,7 +374,8 @@ class Recorder:
                     self.model.version,
                 )
             record = self._composer.compose(measurement)
-            task.add_to(record, measurement)
+            last_step = self.options.plan.last_step if task is self._task else None
+            task.add_to(record, measurement, last_step)
             own = {name: value for name, (value, _) in measurement.metrics.items()}
             if self._keras:
                 running = progress_log.numbers(keras_logs, self.guard)

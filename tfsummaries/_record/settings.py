@@ -32,7 +32,7 @@ def describe(
     if model.root is None and not model.optimizers:
         return {}
     found: dict[str, Any] = {}
-    in_use, rates = _optimizers_in_use(model), learning_rates(model) | rates
+    in_use, rates = model.optimizers_in_use, learning_rates(model) | rates
     for name, optimizer in in_use.items():
         own = {"optimizer": type(optimizers.inner(optimizer)).__name__, **rates[name]}
         for tag, value in own.items():
@@ -68,13 +68,6 @@ def copies(run: str, scalars: Mapping[str, float]) -> dict[str, float]:
 
 def is_compiled(model: Any) -> bool:
     return versions.is_keras_model(model) and getattr(model, "optimizer", None) is not None
-
-
-def _optimizers_in_use(model: WatchedModel) -> dict[str, Any]:
-    """A GAN's bare `compile()` makes an RMSprop that never runs."""
-    compiled = getattr(model.root, "optimizer", None)
-    is_idle = bool(model.applied) and id(compiled) not in model.applied
-    return {name: o for name, o in model.optimizers.items() if not (is_idle and o is compiled)}
 
 
 def _size(weights: list[tree.Parameter]) -> int:

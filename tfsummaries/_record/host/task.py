@@ -15,6 +15,7 @@ from tfsummaries._record.host.measurement import Measurement
 _MOST_ROWS = 100  # of one tensor's features or classes; beyond that, neighbours share a row
 _FEWEST_EXAMPLES = 4  # figures by feature of fewer would come close to the examples themselves
 _REMEMBERED = 64  # records whose labels make the baseline
+_PLAN = Row(task.row_name(task.PLAN, "fit"))
 
 
 class TaskComposer:
@@ -23,9 +24,12 @@ class TaskComposer:
     def __init__(self) -> None:
         self._recent: dict[tuple[str, int], collections.deque[Array]] = {}
 
-    def add_to(self, record: Record, measurement: Measurement) -> None:
+    def add_to(self, record: Record, measurement: Measurement, last_step: int | None) -> None:
+        """`last_step` tells a reader whether a short run has ended or is still under way."""
         if not (figures := measurement.task):
             return
+        if last_step is not None:
+            figures = figures | {_PLAN.name: (_PLAN, np.array([[1, last_step, 0]], float))}
         with np.errstate(all="ignore"):
             parts = [_stored(row, values) for row, values in figures.values()]
             rows, starts, values = zip(*parts, strict=True)

@@ -40,6 +40,13 @@ class WatchedModel:
         classes = {type(layer) for layer in layers if tree.is_plain_module(layer)}
         return {base for cls in classes for base in cls.__mro__ if "__call__" in vars(base)}
 
+    @property
+    def optimizers_in_use(self) -> dict[str, Any]:
+        """That of `compile` never runs in a GAN, or in a custom loop over a compiled model."""
+        compiled = (getattr(root, "optimizer", None) for _, root in tree.leaves(self.root))
+        idle = set(map(id, compiled)) - self.applied if self.applied else set()
+        return {name: o for name, o in self.optimizers.items() if id(o) not in idle}
+
     def changed(self) -> None:
         self._stale = True
         self.version += 1

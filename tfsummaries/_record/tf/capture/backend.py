@@ -223,7 +223,7 @@ class Backend:
                 for path, lag in moving.lags(calls).items()
                 if path in calls
             }
-            rows |= {optimizers.describe(*pair): 0 for pair in self.model.optimizers.items()}
+            rows |= {optimizers.describe(*pair): 0 for pair in self.model.optimizers_in_use.items()}
             measurement.task |= {r.name: (r, np.array([[1, v, 0]], float)) for r, v in rows.items()}
         return measurement
 
