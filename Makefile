@@ -10,7 +10,7 @@ TAB := http://localhost:$(PORT)/\#tfsummaries&p.tfsummaries.run=plain%2Ftrain
 
 export TF_CPP_MIN_LOG_LEVEL ?= 3
 
-.PHONY: demo test lint lint-web test-oldest test-keras-hub bench bench-gpu
+.PHONY: demo test lint lint-web test-oldest test-keras-hub evidence bench bench-gpu
 
 demo: .venv/demo/installed
 	rm -rf $(LOGS)
@@ -51,6 +51,16 @@ test-keras-hub: .venv/dev/installed
 		--target .venv/keras-hub 'keras-hub==0.32.*' 'keras==3.15.*' regex 'tokenizers<1'
 	PYTHONPATH=.venv/keras-hub $(DEV)/python -c 'import keras_hub'
 	PYTHONPATH=.venv/keras-hub $(DEV)/python -m pytest tests/structure -k keras_hub $(ARGS)
+
+# Trains the diagnosis' benchmarks and stores their logs for the tests. It goes on where it broke
+# off: delete logs/evidence to train all runs again.
+evidence: .venv/dev/installed
+	for set in calibration held_out open_ended; do \
+		$(DEV)/python -m benchmarks.mistakes --half $$set --logs logs/evidence/$$set || exit; \
+	done
+	$(DEV)/python benchmarks/zoo.py --half calibration --logs logs/evidence/zoo
+	$(DEV)/python benchmarks/zoo.py --seed 2 --logs logs/evidence/zoo
+	$(DEV)/python -m benchmarks.evidence logs/evidence
 
 bench: .venv/dev/installed
 	$(DEV)/python benchmarks/recording_runs.py

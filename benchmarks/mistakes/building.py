@@ -22,8 +22,26 @@ class Sampling(keras.layers.Layer):
         return mean + tf.exp(log_variance / 2) * noise
 
 
+def _triplets(y, output, hardest):
+    distances = tf.reduce_sum(tf.square(output[:, None] - output[None]), -1)
+    same = tf.cast(y[:, None] == y[None], "float32")
+    if hardest:
+        gaps = tf.reduce_max(distances * same, 1) - tf.reduce_min(distances + 1e6 * same, 1)
+        return tf.reduce_mean(tf.nn.relu(gaps + 0.5))
+    valid = same[:, :, None] * (1 - same)[:, None]
+    gaps = distances[:, :, None] - distances[:, None]
+    return tf.reduce_sum(valid * tf.nn.relu(gaps + 0.5)) / tf.reduce_sum(valid)
+
+
+def _dice(y, output):
+    return 1 - (2 * tf.reduce_sum(y * output) + 1) / (tf.reduce_sum(y + output) + 1)
+
+
 # Losses as people write them in their own loops, without Keras' care for shapes and zeros.
 BY_HAND = {
+    "all_triplets": lambda y, output: _triplets(y, output, hardest=False),
+    "hardest_triplets": lambda y, output: _triplets(y, output, hardest=True),
+    "dice_by_hand": _dice,
     "squares_by_hand": lambda y, output: tf.reduce_mean(tf.square(y - output)),
     "log_by_hand": lambda y, output: -tf.reduce_mean(tf.reduce_sum(y * tf.math.log(output), -1)),
     "softmax_by_hand": lambda y, output: tf.reduce_mean(

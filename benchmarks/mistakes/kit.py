@@ -56,11 +56,12 @@ class Program:
 class Case:
     name: str
     build: Callable[..., Program]
-    rules: tuple[str, ...] = ()  # any of these names the cause; a sound program has none
+    is_mistake: bool = False
+    rules: tuple[str, ...] = ()  # any of these names the cause; none where no rule can
     source: str = ""
 
     def program(self, fixed):
-        return self.build(fixed) if self.rules else self.build()
+        return self.build(fixed) if self.is_mistake else self.build()
 
 
 class Cases(list):
@@ -70,7 +71,7 @@ class Cases(list):
         """For `build(fixed)`, which gives the faulty program or its mended twin."""
 
         def register(build):
-            self.append(Case(build.__name__, build, rules, source))
+            self.append(Case(build.__name__, build, True, rules, source))
             return build
 
         return register

@@ -22,7 +22,11 @@ import tfsummaries as tfs
 
 from .advice import follow
 
-HALVES = {"calibration": ("reported", "mistakes", "sound"), "held_out": ("mistakes", "sound")}
+HALVES = {
+    "calibration": ("reported", "mistakes", "sound"),
+    "held_out": ("mistakes", "sound"),
+    "open_ended": ("mistakes",),
+}
 PLAIN_GAP = 0.08  # in accuracy or R²: a twin that gains less is not plainly better
 
 
@@ -67,7 +71,7 @@ def judge(case, logs, args):
     totals = {"sound": True, "false alarms": bool(alarms)}
     line = f"{case.name}: sound {good:.2f}" + (f" FALSE ALARM {alarms}" if alarms else "")
     found = []
-    if case.rules:
+    if case.is_mistake:
         bad = trained(folder / "broken", lambda: case.program(False), args.seed)
         # A note counts only if the mended run lacks it.
         usual = {finding.rule for finding in quiet}
@@ -137,7 +141,7 @@ def main(argv=None):
     with tempfile.TemporaryDirectory() as scratch:
         logs = args.logs or Path(scratch)
         for case in chosen:
-            last = logs / case.name / f"seed{args.seed}" / ("broken" if case.rules else "sound")
+            last = logs / case.name / f"seed{args.seed}" / ("broken" if case.is_mistake else "sound")
             if not args.cached or (last / "score.json").exists():
                 totals.update(judge(case, logs, args))
     print(

@@ -35,4 +35,11 @@ def r2(y, output, logits):
     return max(1 - share, -1) if np.isfinite(share) else -1
 
 
-SCORES = {score.__name__: score for score in (accuracy, balanced_accuracy, label_accuracy, r2)}
+def kin(y, output, logits):
+    """The share of embeddings whose nearest neighbour is of their class."""
+    distances = ((output[:, None] - output[None]) ** 2).sum(axis=-1)
+    np.fill_diagonal(distances, np.inf)
+    return np.mean(y[distances.argmin(axis=1)] == y)
+
+
+SCORES = {f.__name__: f for f in (accuracy, balanced_accuracy, label_accuracy, r2, kin)}

@@ -79,18 +79,23 @@ def _dataset(program):
 
 
 def _tape(program, model, logdir):
-    """A custom loop, as the recording guide has it."""
-    optimizer, loss_of = make_optimizer(program.optimizer), make_loss(program.loss)
-    optimizer.build(model.trainable_weights)
+    """A custom loop, as the recording guide has it. The head may have an optimizer of its own."""
+    weights, loss_of = model.trainable_weights, make_loss(program.loss)
+    parts = [slice(-2), slice(-2, None)] if program.loop == "two_optimizers" else [slice(None)]
+    optimizers = [make_optimizer(program.optimizer) for _ in parts]
+    for optimizer, part in zip(optimizers, parts, strict=True):
+        optimizer.build(weights[part])
     generator, count, size = np.random.default_rng(0), len(program.x), program.batch_size
-    with tfs.Monitor(logdir, model, optimizer) as monitor:
+    with tfs.Monitor(logdir, model, optimizers) as monitor:
 
         @monitor.watch
         @tf.function
         def train_step(x, y):
             with tf.GradientTape() as tape:
                 loss = loss_of(y, model(x, training=True)) + sum(model.losses)
-            optimizer.apply(tape.gradient(loss, model.trainable_weights), model.trainable_weights)
+            gradients = tape.gradient(loss, weights)
+            for optimizer, part in zip(optimizers, parts, strict=True):
+                optimizer.apply(gradients[part], weights[part])
             tfs.scalar("loss", loss)
 
         @monitor.watch
@@ -132,6 +137,7 @@ LOOPS = {
     "fit": _fit,
     "dataset": _fit,
     "tape": _tape,
+    "two_optimizers": _tape,
     "gan": games.gan,
     "dqn": games.dqn,
     "reinforce": games.reinforce,

@@ -34,6 +34,8 @@ _WANTED = {
     "activation_gradient": (*_SIZE, "zero_fraction", "subnormal_fraction"),
 }
 _OF_DATA = (*_SIZE, *_RANGE, "mean", "std", "zero_fraction")
+# By table, or else by kind. The benchmarks' stored evidence has no other columns.
+COLUMNS_READ = _WANTED | {schema.INPUTS: _OF_DATA, schema.TASK: task.COLUMNS, schema.PATHS: _SIZE}
 _BESIDE_INPUTS = (task.LABEL, task.OUTPUT)
 _NOTHING = History("", (), np.zeros(0, np.int64), np.zeros(0), {}, np.zeros((0, 0), bool))
 
