@@ -22,7 +22,8 @@ from tfsummaries._core.checksums import frame
 from tfsummaries._diagnose.evidence import COLUMNS_READ
 
 ARCHIVES = Path(__file__).parents[1] / "tests" / "data" / "evidence"
-_COARSE, _FINE = 8, 20  # bits of a number that are kept
+_COARSE, _FINE = 5, 21  # bits of a number that are kept
+_EXACTING = ("weight_norm", "dead_fraction")
 
 
 def unpack(name, folder):
@@ -32,7 +33,7 @@ def unpack(name, folder):
 
 
 def pack(logs):
-    with tarfile.open(ARCHIVES / f"{logs.name}.tar.xz", "w:xz", preset=9) as archive:
+    with tarfile.open(ARCHIVES / f"{logs.name}.tar.xz", "w:xz") as archive:
         for number, path in enumerate(sorted(p for p in logs.rglob("*") if p.is_file())):
             name, content = path.relative_to(logs), path.read_bytes()
             if path.suffix == schema.FILE_SUFFIX:  # its name and its times tell of the machine
@@ -73,8 +74,8 @@ def _rounded(layout, content):
         if column not in COLUMNS_READ.get(layout.table, COLUMNS_READ[layout.kind]):
             table[:, number] = np.nan
         elif not column.endswith("count"):
-            # The rules take differences of a weight's norms, and of the labels' means.
-            is_fine = layout.table in schema.OUTSIDE_BLOCKS or column == "weight_norm"
+            # The rules take differences of these, or hold them against a share.
+            is_fine = layout.table in schema.OUTSIDE_BLOCKS or column in _EXACTING
             scale = 2.0 ** (_FINE if is_fine else _COARSE)
             fractions, exponents = np.frexp(table[:, number])
             table[:, number] = np.ldexp(np.round(fractions * scale) / scale, exponents)
