@@ -56,7 +56,7 @@ test-keras-hub: .venv/dev/installed
 # off: delete logs/evidence to train all runs again.
 evidence: .venv/dev/installed
 	for set in calibration held_out open_ended; do \
-		$(DEV)/python -m benchmarks.mistakes --half $$set --logs logs/evidence/$$set || exit; \
+		$(DEV)/python -m benchmarks.mistakes --set $$set --logs logs/evidence/$$set || exit; \
 	done
 	$(DEV)/python benchmarks/zoo.py --half calibration --logs logs/evidence/zoo
 	$(DEV)/python benchmarks/zoo.py --seed 2 --logs logs/evidence/zoo

@@ -4,6 +4,7 @@ import inspect
 import pathlib
 import subprocess
 import sys
+import typing
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ import tfsummaries as tfs
 STORED = pathlib.Path(__file__).parent / "data" / "format_1"
 OPTIONS = "schedule include exclude blocks traces flight_recorder initial_step"
 SHOWN = "step steps block name x regroup reference tag_patterns"
+TYPES = ("Difference", "Finding", "Logs")
 ARGUMENTS = {
     "Monitor": f"logdir model optimizer {OPTIONS} diagnose separate_runs evaluation_batches",
     "MonitorCallback": f"logdir {OPTIONS} diagnose stop_on_error separate_runs evaluation_batches",
@@ -33,11 +35,17 @@ ARGUMENTS = {
 
 
 def test_public_names():
-    assert sorted(tfs.__all__) == sorted([*ARGUMENTS, "probe", "read"])
+    assert sorted(tfs.__all__) == sorted([*ARGUMENTS, "probe", "read", *TYPES])
     for name, arguments in ARGUMENTS.items():
         assert list(inspect.signature(getattr(tfs, name)).parameters) == arguments.split()
     methods = [name for name in dir(tfs.Monitor) if not name.startswith("_")]
     assert methods == ["close", "evaluation", "log", "step", "watch", "watching"]
+
+
+def test_the_results_are_of_the_public_types():
+    assert isinstance(tfs.read(STORED), tfs.Logs)
+    assert {type(finding) for finding in tfs.diagnose(STORED)} == {tfs.Finding}
+    assert typing.get_type_hints(tfs.compare)["return"].__orig_bases__ == (list[tfs.Difference],)
 
 
 def test_reading_never_imports_tensorflow():

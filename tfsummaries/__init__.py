@@ -7,7 +7,9 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tfsummaries._export.logs import read
+    from tfsummaries._compare.difference import Difference
+    from tfsummaries._diagnose.finding import Finding
+    from tfsummaries._export.logs import Logs, read
     from tfsummaries._monitor import Monitor, MonitorCallback
     from tfsummaries._probe import probe
     from tfsummaries._record.plan.schedules import at_steps, every_seconds, powers_of_two
@@ -31,6 +33,9 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "Difference",
+    "Finding",
+    "Logs",
     "Monitor",
     "MonitorCallback",
     "activation",
@@ -58,6 +63,9 @@ __all__ = [
 _HOMES = {
     **dict.fromkeys(("Monitor", "MonitorCallback"), "_monitor"),
     **dict.fromkeys(("at_steps", "every_seconds", "powers_of_two"), "_record.plan.schedules"),
+    "Difference": "_compare.difference",
+    "Finding": "_diagnose.finding",
+    "Logs": "_export.logs",
     "compare": "_views.differences",
     "diagnose": "_views.findings",
     "merge": "_record.tf.ops.standalone",

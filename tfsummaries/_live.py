@@ -8,12 +8,12 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 
 from tfsummaries._core.errors import InputError
 from tfsummaries._core.tags import SKIPPED_STEP, TRAIN, is_optimizer_tag
-from tfsummaries._diagnose import Finding, diagnose_run, problems
+from tfsummaries._diagnose import Diagnosis, diagnose_run, problems
 from tfsummaries._read import Run, find_runs
 from tfsummaries._record import flight
 from tfsummaries._record.host import writer
 from tfsummaries._record.host.compose import Record
-from tfsummaries._views.findings import format_findings
+from tfsummaries._views.findings import format_diagnosis
 
 _FIRST_RECORDS, _LAST_RECORDS = 4, 32  # that are kept in memory
 _PAUSE_FACTOR = 10  # a diagnosis during training takes at most about a tenth of the time
@@ -28,7 +28,7 @@ class LiveDiagnosis:
         self._last: collections.deque[tuple[int, Record]] = collections.deque(maxlen=_LAST_RECORDS)
         self._harmless: set[tuple[str, ...]] = set()  # non-finite by design, as a mask is
         self._has_begun, self._next_check = False, 0.0
-        self._error: list[Finding] = []
+        self._error: Diagnosis | None = None
 
     def observe(self, run: str, step: int, record: Record) -> bool:
         """Take note of a record that was written. Returns whether training is to stop."""
@@ -40,8 +40,8 @@ class LiveDiagnosis:
             kept = dataclasses.replace(record, grids={}, images={})
             (self._first if len(self._first) < _FIRST_RECORDS else self._last).append((step, kept))
         if is_first and self._report:
-            certain = diagnose_run(self._in_memory(), only=("output_mismatch",)).findings
-            _say("found a problem in the first batch", problems(certain))
+            certain = diagnose_run(self._in_memory(), only=("output_mismatch",))
+            _say("found a problem in the first batch", certain)
         return self._stop_on_error and self._finds_error(record)
 
     def finish(self, folder: str | None) -> None:
@@ -52,8 +52,8 @@ class LiveDiagnosis:
             runs = find_runs(folder, allow_empty=True) if folder else {}
         except InputError:  # the monitor has already warned that it could not write there
             runs = {}
-        found = diagnose_run(runs[TRAIN], runs=runs).findings if TRAIN in runs else self._error
-        _say("stopped training on an error" if self._error else "found problems", problems(found))
+        found = diagnose_run(runs[TRAIN], runs=runs) if TRAIN in runs else self._error
+        _say("stopped training on an error" if self._error else "found problems", found)
 
     def _finds_error(self, record: Record) -> bool:
         # Every error that is worth a stop involves a non-finite value.
@@ -64,8 +64,8 @@ class LiveDiagnosis:
         began = time.monotonic()
         if broken <= self._harmless or (routine and began < self._next_check):
             return False
-        findings = diagnose_run(self._in_memory()).findings
-        self._error = [finding for finding in findings if finding.severity == "error"]
+        found = diagnose_run(self._in_memory())
+        self._error = found if any(f.severity == "error" for f in found.findings) else None
         self._next_check = began + _PAUSE_FACTOR * (time.monotonic() - began)
         if not routine:
             self._harmless |= broken
@@ -80,6 +80,7 @@ class LiveDiagnosis:
         return Run.from_values(TRAIN, values)
 
 
-def _say(lead: str, findings: list[Finding]) -> None:
-    if findings:
-        print(f"tfsummaries {lead}:\n{format_findings(findings)}", flush=True)
+def _say(lead: str, found: Diagnosis | None) -> None:
+    if found and (serious := tuple(problems(found.findings))):
+        text = format_diagnosis(dataclasses.replace(found, findings=serious))
+        print(f"tfsummaries {lead}:\n{text}", flush=True)

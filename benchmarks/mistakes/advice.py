@@ -1,15 +1,13 @@
-"""Applies a finding's message to a program, as a reader who knows nothing else would.
-
-The first instruction in the message is followed, once. A change never sees the mended twin.
-"""
+"""Applies a finding's fix to a program. A change never sees the mended twin."""
 
 import math
-import re
 
 import numpy as np
 
+from tfsummaries._diagnose.advice import RATE_CHANGES
+
 from .data import rng, standard
-from .kit import BINARY, FLATTEN, MSE, ONE_HOT, SPARSE, Part, Stage, dense
+from .kit import BINARY, FLATTEN, MSE, ONE_HOT, SPARSE, Part, Stage
 
 LOSSES = {
     "sparse_categorical_crossentropy": SPARSE,
@@ -17,67 +15,88 @@ LOSSES = {
     "binary_crossentropy": BINARY,
     "mean_squared_error": MSE,
 }
-LOSS = f"({'|'.join(LOSSES)})"
-NUMBER = r"(-?\d+(?:\.\d+)?(?:e[-+]?\d+)?)"
-RATE = r"the learning rate(?: \([^)]*\))?"
 PENALTIES = ("l1", "l2", "activity_l1")
 
-# The wording of an instruction -> change(program, finding, *the wording's groups). What only a
-# person can do has no change.
-CHANGES = {r"\b(?:Check|Look) ": None}
+CHANGES = {}  # a fix's action -> change(program, finding, its arguments)
 
 
 def follow(finding):
-    """The first instruction's words and `program -> program`, or None if it needs a person."""
-    matches = (re.search(wording, finding.message) for wording in CHANGES)
-    first = min(filter(None, matches), key=lambda match: match.start(), default=None)
-    change = first and CHANGES[first.re.pattern]
-    if not change:
-        return None
-    return first.group(), lambda program: change(program, finding, *first.groups())
+    """`program -> program` for a finding with a fix, or None if that needs a person."""
+    change = CHANGES.get(finding._change.action)
+    return change and (lambda program: change(program, finding, finding._change.arguments))
 
 
-def on(wording):
+def on(*actions):
     def register(change):
-        CHANGES[wording] = change
+        CHANGES.update(dict.fromkeys(actions, change))
         return change
 
     return register
 
 
-@on(
-    rf"[Uu]se (?:a|(one)) (sigmoid|softmax|linear)(?: output| unit| over (\d+) units)?"
-    rf"(?: with {LOSS})?"
-)
-def _use_activation(program, finding, one, function, units, loss):
-    options = {"activation": None if function == "linear" else function}
-    if one or units:
-        options["units"] = int(units or 1)
-    program = _change_head(program, finding, **options)
-    return _use_loss(program, finding, loss) if loss else program
+def _head(loss=None, **options):
+    """A change of the last layer, and perhaps of the loss. An option may be a function."""
+
+    def change(program, finding, given):
+        chosen = {k: v(given) if callable(v) else v for k, v in options.items()}
+        program = _change_head(program, finding, **chosen)
+        return _use_loss(program, finding, {"wanted": loss}) if loss else program
+
+    return change
 
 
-@on(f"Use {LOSS}")
-def _use_loss(program, finding, name):
-    return program.but(loss=_for_named(program.loss, finding, lambda _: LOSSES[name]))
+def _data(side, prepare):
+    """`prepare(values, training values, the fix's arguments)`."""
+    return lambda program, finding, given: _change_data(
+        program, finding, side, lambda values, like: prepare(values, like, given)
+    )
 
 
-@on(r"Give \S+ (\d+) units?")
-def _give_units(program, finding, units):
-    return _change_head(program, finding, units=int(units))
+CHANGES |= {
+    "use_classes": _head(
+        "sparse_categorical_crossentropy", activation="softmax", units=lambda g: int(g["classes"])
+    ),
+    "use_amounts": _head("mean_squared_error", activation=None, units=1),
+    "use_linear_loss": _head("mean_squared_error", activation=None),
+    "use_linear": _head(activation=None),
+    "use_sigmoid": _head(activation="sigmoid"),
+    "use_two_classes": _head("binary_crossentropy", activation="sigmoid"),
+    "use_several": _head("binary_crossentropy", activation="sigmoid"),
+    "use_probabilities": _head(activation=lambda given: given["function"]),
+    "set_units": _head(units=lambda given: int(given["units"])),
+    "map_labels": _data("y", lambda y, _, g: (y > (g["label_min"] + g["label_max"]) / 2) * 1.0),
+    "squeeze_labels": _data("y", lambda y, like, _: (y - like.min()) / np.ptp(like)),
+    "clip_labels": _data("y", lambda y, *_: np.clip(y, 0, 1)),
+    "shift_labels": _data("y", lambda y, _, given: y - int(given["label_min"])),
+    "scale_targets": _data("y", lambda y, like, _: standard(y, like)),
+    "scale_inputs": _data("x", lambda x, like, _: standard(x, like)),
+    "divide_pixels": _data("x", lambda x, *_: x / 255),
+    "flatten": lambda program, finding, _: _ahead_of_head(program, finding, FLATTEN),
+    "shuffle": lambda program, *_: program.but(shuffle=True, shuffle_buffer=None),
+    "unfreeze": lambda program, *_: program.but(frozen=0),
+    "add_activations": lambda p, *_: _change_hidden(p, lambda part: part.but(activation="relu")),
+    "use_relu": lambda p, *_: _change_hidden(p, lambda part: _he(part).but(activation="relu")),
+    "lower_momentum": lambda program, *_: _set_option(program, "BatchNormalization", momentum=0.9),
+    "lower_dropout": lambda program, *_: _set_option(program, "Dropout", rate=0.2),
+}
 
 
-@on(r"Remove the (\w+)")
-def _remove_activation(program, finding, function):
+@on("use_loss")
+def _use_loss(program, finding, given):
+    return program.but(loss=_for_named(program.loss, finding, lambda _: LOSSES[given["wanted"]]))
+
+
+@on("remove_function")
+def _remove_activation(program, finding, given):
     def remove(layers):
-        last = _last(layers, lambda part: part.options.get("activation") == function)
+        last = _last(layers, lambda part: part.options.get("activation") == given["function"])
         return [*layers[:last], layers[last].but(activation=None), *layers[last + 1 :]]
 
     return _change_output_layers(program, finding, remove)
 
 
-@on("Move the dropout")
-def _move_dropout(program, finding):
+@on("move_dropout")
+def _move_dropout(program, finding, given):
     def move(layers):
         head = _last(layers, _has_width)
         return [*layers[:head], *layers[head + 1 :], layers[head]]
@@ -85,49 +104,8 @@ def _move_dropout(program, finding):
     return _change_output_layers(program, finding, move)
 
 
-@on("Flatten or pool")
-def _flatten(program, finding):
-    return _ahead_of_head(program, finding, FLATTEN)
-
-
-@on("add a hidden layer with relu")
-def _add_hidden_layer(program, finding):
-    return _ahead_of_head(program, finding, dense(32, "relu"))
-
-
-@on(f"Map the labels {NUMBER} and {NUMBER} to 0 and 1")
-def _map_labels(program, finding, low, high):
-    middle = (float(low) + float(high)) / 2
-    return _change_data(program, finding, "y", lambda y, _: (y > middle) * 1.0)
-
-
-@on("Scale the labels to between 0 and 1")
-def _squeeze_labels(program, finding):
-    return _change_data(program, finding, "y", lambda y, like: (y - like.min()) / np.ptp(like))
-
-
-@on(r"Subtract (\d+) from the labels")
-def _shift_labels(program, finding, amount):
-    return _change_data(program, finding, "y", lambda y, _: y - int(amount))
-
-
-@on("Standardise the targets")
-def _standardise_targets(program, finding):
-    return _change_data(program, finding, "y", standard)
-
-
-@on("Standardise each feature")
-def _standardise_inputs(program, finding):
-    return _change_data(program, finding, "x", standard)
-
-
-@on("Divide it by 255")
-def _divide_pixels(program, finding):
-    return _change_data(program, finding, "x", lambda x, _: x / 255)
-
-
-@on("Prepare both in the same way")
-def _prepare_alike(program, finding):
+@on("prepare_alike")
+def _prepare_alike(program, finding, given):
     """Programs hold prepared data, so validation is given the training data's mean and spread."""
     side = 0 if finding.name.startswith("input") else 1
     validation, like = list(program.validation), (program.x, program.y)[side]
@@ -135,86 +113,49 @@ def _prepare_alike(program, finding):
     return program.but(validation=tuple(validation))
 
 
-@on("Shuffle all the data")
-def _shuffle(program, finding):
-    return program.but(shuffle=True, shuffle_buffer=None)
-
-
-@on("Shuffle the data before it is split")
-def _shuffle_before_split(program, finding):
+@on("shuffle_first")
+def _shuffle_before_split(program, finding, given):
     order = rng().permutation(len(program.x))
     return program.but(x=program.x[order], y=program.y[order])
 
 
-@on("Give the hidden layers an activation")
-def _add_activations(program, finding):
-    return _change_hidden(program, lambda part: part.but(activation="relu"))
-
-
-@on("is a softmax: use relu there")
-def _replace_hidden_softmax(program, finding):
-    def replace(part):
-        return part.but(activation="relu") if part.options["activation"] == "softmax" else part
-
-    return _change_hidden(program, replace)
-
-
-@on("Try ReLU-like activations with a matching initialiser")
-def _use_relu(program, finding):
-    return _change_hidden(program, lambda part: _he(part).but(activation="relu"))
-
-
-@on("Initialise with a (?:smaller|larger) scale|give the layers a random initialiser")
-def _initialise(program, finding):
+@on("start_smaller", "start_larger", "start_random")
+def _initialise(program, finding, given):
     return _change_layers(program, lambda part: _he(part) if _has_width(part) else part)
 
 
-@on(f"Make the regularisers {NUMBER} times weaker")
-def _weaken_penalties(program, finding, factor):
+@on("weaken_penalty")
+def _weaken_penalties(program, finding, given):
     def weaken(part):
-        return part.but(**{k: v / float(factor) for k, v in part.options.items() if k in PENALTIES})
+        strengths = {k: v for k, v in part.options.items() if k in PENALTIES}
+        return part.but(**{k: v / given["factor"] for k, v in strengths.items()})
 
     return _change_layers(program, weaken)
 
 
-@on(f"Make the weight decay {NUMBER} times weaker")
-def _weaken_decay(program, finding, factor):
-    decay = program.optimizer.options["weight_decay"] / float(factor)
+@on("weaken_decay")
+def _weaken_decay(program, finding, given):
+    decay = program.optimizer.options["weight_decay"] / given["factor"]
     return program.but(optimizer=program.optimizer.but(weight_decay=decay))
 
 
-@on(f"Lower its momentum to {NUMBER}")
-def _lower_momentum(program, finding, momentum):
-    return _set_option(program, "BatchNormalization", momentum=float(momentum))
-
-
-@on(f"lower its rate to {NUMBER}")
-def _lower_dropout(program, finding, rate):
-    return _set_option(program, "Dropout", rate=float(rate))
-
-
-@on(rf"(Raise|Lower) {RATE}(?: {NUMBER} times)?( for this segment)?")
-def _change_rate(program, finding, way, factor, segment):
-    """Ten times, where the message gives no factor, in the stage that the finding points at."""
-    factor = float(factor or 10) ** (1 if way == "Raise" else -1)
+@on(*RATE_CHANGES)
+def _change_rate(program, finding, given):
+    """In the stage that the finding points at."""
+    factor = given["factor"] ** RATE_CHANGES[finding._change.action]
 
     def scaled(optimizer):
         return optimizer.but(learning_rate=optimizer.options["learning_rate"] * factor)
 
-    if program.then and (segment or finding.step >= program.epochs * _epoch_steps(program)):
+    if program.then and finding.step >= program.epochs * _epoch_steps(program):
         then = Stage(scaled(program.then.optimizer), program.then.epochs, program.then.data)
         return program.but(then=then)
     return program.but(optimizer=scaled(program.optimizer))
 
 
-@on(r"Train (\d+) times as long")
-def _train_longer(program, finding, factor):
-    return program.but(epochs=program.epochs * int(factor))
-
-
-@on(r"Stop at step (\d+)")
-def _stop(program, finding, step):
-    epochs = max(round(int(step) / _epoch_steps(program)), 1)
+@on("stop_early")
+def _stop(program, finding, given):
+    epochs = max(round(given["best_step"] / _epoch_steps(program)), 1)
     if epochs <= program.epochs:
         return program.but(epochs=epochs, then=None)
     then = program.then
@@ -227,14 +168,14 @@ def _epoch_steps(program):
 
 
 def _for_named(values, finding, change):
-    """Of a dict of inputs or outputs, only those that the message names change."""
+    """Of a dict of inputs or outputs, only those that the finding names change."""
     if not isinstance(values, dict):
         return change(values)
     return values | {key: change(values[key]) for key in _named(values, finding)}
 
 
 def _named(keys, finding):
-    return [key for key in keys if re.search(rf"\b{key}\b", f"{finding.name} {finding.message}")]
+    return [key for key in keys if key in finding.name.split("/")]
 
 
 def _change_data(program, finding, side, change):

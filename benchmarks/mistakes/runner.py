@@ -1,6 +1,6 @@
-"""How often the diagnosis names the cause of a real mistake, and how often its advice works.
+"""How often the diagnosis names the cause of a real mistake, and how often its fix works.
 
-    python -m benchmarks.mistakes [NAME ...] [--half held_out] [--logs DIR] [--advice] [-v]
+    python -m benchmarks.mistakes [NAME ...] [--set held_out] [--logs DIR] [--advice] [-v]
 
 Each run is trained once: what `--logs` holds is scored again without TensorFlow.
 """
@@ -22,7 +22,7 @@ import tfsummaries as tfs
 
 from .advice import follow
 
-HALVES = {
+SETS = {
     "calibration": ("reported", "mistakes", "sound"),
     "held_out": ("mistakes", "sound"),
     "open_ended": ("mistakes",),
@@ -30,8 +30,8 @@ HALVES = {
 PLAIN_GAP = 0.08  # in accuracy or R²: a twin that gains less is not plainly better
 
 
-def cases(half):
-    modules = (importlib.import_module(f"{__package__}.{half}.{name}") for name in HALVES[half])
+def cases(group):
+    modules = (importlib.import_module(f"{__package__}.{group}.{name}") for name in SETS[group])
     return [case for module in modules for case in module.CASES]
 
 
@@ -62,32 +62,36 @@ def findings(folder):
     return [finding for finding in tfs.diagnose(folder) if finding.rule != "not_checked"]
 
 
+def first_finding(case, quiet, found):
+    """Right, misleading (a fix for another cause), open (another rule, and no fix) or silent."""
+    if any(finding.fix and finding.rule not in case.rules for finding in found[:1]):
+        return "misleading"
+    # A note counts only if the mended run lacks it.
+    usual = {finding.rule for finding in quiet}
+    if not (own := [f for f in found if f.severity != "note" or f.rule not in usual]):
+        return "silent"
+    return "right" if own[0].rule in case.rules else "open"
+
+
 def judge(case, logs, args):
     """Print the case's line, and return what it adds to the totals."""
     folder = logs / case.name / f"seed{args.seed}"
     good = trained(folder / "sound", lambda: case.program(True), args.seed)
-    quiet = findings(folder / "sound")
+    quiet, found = findings(folder / "sound"), []
     alarms = [finding.rule for finding in quiet if finding.severity != "note"]
     totals = {"sound": True, "false alarms": bool(alarms)}
     line = f"{case.name}: sound {good:.2f}" + (f" FALSE ALARM {alarms}" if alarms else "")
-    found = []
     if case.is_mistake:
         bad = trained(folder / "broken", lambda: case.program(False), args.seed)
-        # A note counts only if the mended run lacks it.
-        usual = {finding.rule for finding in quiet}
-        found = [
-            f for f in findings(folder / "broken") if f.severity != "note" or f.rule not in usual
-        ]
-        right = bool(found) and found[0].rule in case.rules
-        wrong = bool(found) and not right and found[0].severity != "note"
-        totals |= {"mistakes": True, "right": right, "wrong": wrong}
+        found = findings(folder / "broken")
+        verdict = first_finding(case, quiet, found)
+        totals |= {"mistakes": True, verdict: True}
         line += f", broken {bad:.2f}" + (" HARMLESS" if good - bad < PLAIN_GAP else "")
-        line += " right" if right else f" MISSED {'|'.join(case.rules)}"
-        line += f" {[finding.rule for finding in found]}"
+        line += f" {verdict if verdict == 'right' else verdict.upper()} {[f.rule for f in found]}"
         if args.advice:
-            outcome, story = try_advice(case, found, folder, args.seed, (bad + good) / 2)
+            outcome, story = try_fix(case, found, folder, args.seed, (bad + good) / 2)
             totals[outcome] = True
-            line += f"; advice {outcome}{story}"
+            line += f"; the fix {outcome}{story}"
     print(line, flush=True)
     if args.verbose:
         _print_messages("sound", quiet)
@@ -95,21 +99,20 @@ def judge(case, logs, args):
     return totals
 
 
-def try_advice(case, found, folder, seed, goal):
+def try_fix(case, found, folder, seed, goal):
     """Follow the first finding, right or wrong. It works if the score reaches `goal`."""
-    if not found:
-        return "lacking", ""
-    instruction = follow(found[0])
-    if not instruction:
+    if not (found and found[0].fix):
+        return "is lacking", ""
+    if not (change := follow(found[0])):
         return "needs a person", ""
-    words, change = instruction
     # The same words can concern another tensor or stage once a rule has changed.
+    words = found[0].fix
     key = zlib.crc32(f"{words} {found[0].name} {found[0].step}".encode())
     try:
         score = trained(folder / f"advised-{key:08x}", lambda: change(case.program(False)), seed)
-    except Exception as error:  # wrong advice can give a program that does not run
-        return "FAILS", f" ({words}: {type(error).__name__}: {str(error)[:80]!r})"
-    return "works" if score >= goal else "FAILS", f" ({words}: {score:.2f})"
+    except Exception as error:  # a wrong fix can give a program that does not run
+        return "FAILS", f" ({words} {type(error).__name__}: {str(error)[:80]!r})"
+    return "works" if score >= goal else "FAILS", f" ({words} {score:.2f})"
 
 
 def _print_messages(variant, found):
@@ -124,7 +127,7 @@ def _print_messages(variant, found):
 def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", help="regular expressions for a case's name or rules")
-    parser.add_argument("--half", choices=HALVES, default="calibration")
+    parser.add_argument("--set", choices=SETS, default="calibration")
     parser.add_argument("--logs", type=Path, help="keep the runs here")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--cached", action="store_true", help="skip cases that need training")
@@ -133,24 +136,27 @@ def main(argv=None):
     args = parser.parse_args(argv)
     pattern = re.compile("|".join(args.names))
     chosen = [
-        case for case in cases(args.half) if any(map(pattern.search, (case.name, *case.rules)))
+        case for case in cases(args.set) if any(map(pattern.search, (case.name, *case.rules)))
     ]
     if not chosen:
-        parser.error(f"no case of the {args.half} half matches {args.names}")
+        parser.error(f"no case of the {args.set} set matches {args.names}")
     totals = collections.Counter()
     with tempfile.TemporaryDirectory() as scratch:
         logs = args.logs or Path(scratch)
         for case in chosen:
-            last = logs / case.name / f"seed{args.seed}" / ("broken" if case.is_mistake else "sound")
+            variant = "broken" if case.is_mistake else "sound"
+            last = logs / case.name / f"seed{args.seed}" / variant
             if not args.cached or (last / "score.json").exists():
                 totals.update(judge(case, logs, args))
     print(
-        f"{totals['right']:d} of {totals['mistakes']:d} causes named, {totals['wrong']:d} wrongly; "
-        f"{totals['false alarms']:d} false alarms in {totals['sound']:d} sound runs"
+        f"{totals['right']:d} of {totals['mistakes']:d} causes named; {totals['misleading']:d} get "
+        f"a fix for another cause, {totals['open']:d} another finding without a fix, "
+        f"{totals['silent']:d} none; {totals['false alarms']:d} false alarms in "
+        f"{totals['sound']:d} sound runs"
     )
     if args.advice:
         print(
-            f"The advice closes at least half of the gap to the twin in {totals['works']:d} of "
+            f"The fix closes at least half of the gap to the twin in {totals['works']:d} of "
             f"{totals['mistakes']:d}: it fails in {totals['FAILS']:d}, needs a person in "
-            f"{totals['needs a person']:d}, and is lacking in {totals['lacking']:d}"
+            f"{totals['needs a person']:d}, and is lacking in {totals['is lacking']:d}"
         )

@@ -261,7 +261,7 @@ def test_a_new_model_replaces_what_was_on_show(tmp_path, routes_for):
     mark_as_monitors()
     assert ask("run")["steps"].tolist() == [0]
     assert ask("values")["values"].tolist() == [2]
-    assert ask("summary")["health"] == "fine"
+    assert ask("summary")["health"] == "unknown"  # one step is no ground for a tick
 
 
 def test_compare_says_what_it_leaves_out_and_why_it_is_empty(tmp_path, routes_for):

@@ -10,12 +10,12 @@ from tfsummaries._core import schema, task
 from tfsummaries._core.schema import Layout, Row
 from tfsummaries._core.statistics import STATISTICS
 from tfsummaries._diagnose import diagnose_run
-from tfsummaries._diagnose.rules import RULES
+from tfsummaries._diagnose.observers import OBSERVERS
 from tfsummaries._read import Run
-from tfsummaries._views.findings import findings_json, format_findings
+from tfsummaries._views.findings import Findings, findings_json
 
 SCALARS = ("loss", "learning_rate", "loss_scale", "skipped_step", "gradient_norm")
-SCALARS += ("loss_mean", "epoch", "epoch/accuracy", "task/penalty", "val_loss")
+SCALARS += ("loss_mean", "epoch", "epoch/accuracy", "task/penalty", "val_loss", "task/baseline")
 ODD = (0, 0, 1, -1, np.nan, np.inf, 1e-300, 1e300)
 
 
@@ -42,6 +42,7 @@ def random_layouts(rng):
     yield Layout(schema.INPUTS, "activation", columns, (Row("x"), *random_head(rng)))
     parts = ("features/x", "features/label", "features/output", "classes/label", "loss/label")
     parts += ("constant_loss/label", "row_sum/label", "row_sum/output", "integer/label")
+    parts += ("plan/fit",)
     figures = [Row(name) for name in parts if rng.random() < 0.8]
     figures += [Row("lag/b0/l0", layer="b0/l0"), Row("optimizer/a", settings=("weight_decay=9",))]
     yield Layout(schema.TASK, "activation", task.COLUMNS, tuple(figures))
@@ -102,6 +103,12 @@ def test_random_runs_get_valid_findings():
             assert finding.block in ("", *run.block_order()), seed
             assert finding.rule not in diagnosis.skipped, seed
             seen.add(finding.rule)
+        fixes = {(cause.fix or "")[:23] for cause in diagnosis.findings}
+        assert not fixes >= {"Raise the learning rate", "Lower the learning rate"}, seed
+        for cause in diagnosis.findings:
+            assert cause.message.endswith(cause.fix or ""), seed
+            assert not (cause.fix and cause.severity == "note"), seed
+            assert not any(effect.fix for effect in cause.consequences), seed
         assert len(json.loads(findings_json(diagnosis.findings))) == len(diagnosis.findings)
-        assert format_findings(diagnosis.with_note()).isascii()
-    assert len(RULES.keys() - seen) <= 2, "the numbers should reach nearly every rule"
+        assert repr(Findings([diagnosis])).isascii()
+    assert len(OBSERVERS.keys() - seen) <= 2, "the numbers should reach nearly every rule"

@@ -14,7 +14,7 @@ from tensorboardX import SummaryWriter
 
 import tfsummaries as tfs
 from tfsummaries._cli import main
-from tfsummaries._diagnose.rules import RULES
+from tfsummaries._diagnose.observers import OBSERVERS
 from tfsummaries._diagnose.thresholds import Thresholds
 
 CONTRACT = {"run", "rule", "severity", "block", "name", "step", "message"}
@@ -56,7 +56,7 @@ def test_text_gives_each_run_a_verdict(logs, capsys):
     assert [line for line in lines if line[:1].strip()] == [
         "c_nan/train: 1 error",
         "b_slow/train: 1 warning",
-        "a_healthy/train: no problems found",
+        "a_healthy/train: not judged",
     ]
     assert lines[1] == "  error: non_finite (loss), step 7"
     assert max(map(len, lines)) <= 100
@@ -70,7 +70,7 @@ def test_healthy_run_exits_0_without_tensorflow(logs):
     command = [sys.executable, "-W", "error::RuntimeWarning", "-c", script, "doctor"]
     result = subprocess.run([*command, logs / "a_healthy"], capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
-    assert result.stdout.startswith("train: no problems found")
+    assert result.stdout.startswith("train: not judged\n  The run could not be judged: no labels")
 
 
 def test_threshold_flag(logs):
@@ -110,7 +110,7 @@ def test_run_with_no_data_names_every_rule_and_is_not_called_healthy(tmp_path, c
     with Writer(tmp_path) as writer:
         writer.scalars(0, {"accuracy": 0.5})
     (note,) = tfs.diagnose(tmp_path)
-    assert all(rule in note.message for rule in RULES)
+    assert all(rule in note.message for rule in OBSERVERS)
     assert main(["doctor", str(tmp_path)]) == 0
     assert capsys.readouterr().out.startswith(".: nothing to check")
 

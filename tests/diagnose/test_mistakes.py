@@ -24,8 +24,9 @@ def test_a_mistake_is_named_mended_and_scored_again_from_its_logs(tmp_path, monk
     arguments = ["^softmax_twice_in_a_loop$", "--advice", "--logs", str(tmp_path)]
     runner.main(arguments)
     printed = capsys.readouterr().out
-    assert "1 of 1 causes named, 0 wrongly; 0 false alarms in 1 sound runs" in printed
-    assert "advice works" in printed
+    assert "1 of 1 causes named; 0 get a fix for another cause" in printed
+    assert "0 false alarms in 1 sound runs" in printed
+    assert "the fix works" in printed
     assert "HARMLESS" not in printed
 
     command = [sys.executable, "-c", SCORE_AGAIN, *arguments]

@@ -6,7 +6,6 @@ from support.synthetic import Writer, path_row
 
 import tfsummaries as tfs
 from tfsummaries._core.schema import Row
-from tfsummaries._diagnose.rules import RULES
 
 NOISE = np.random.default_rng(0).normal(size=(32, 16))
 LAYERS = ("fc0", "fc1", "fc2", "head")
@@ -302,11 +301,6 @@ def test_accumulation_steps_of_a_named_optimizer_are_left_out(tmp_path):
             tensors["update"] = dict.fromkeys(tensors["update"], NOISE * 1e-9)
 
     assert findings(tmp_path, alter) == []
-
-
-def test_rules_can_cause_only_what_exists():
-    known = {*RULES, *(rule.sort for rule in RULES.values())}
-    assert {effect for rule in RULES.values() for effect in rule.causes} <= known
 
 
 def test_one_small_update_on_the_last_record_is_no_slow_layer(tmp_path):

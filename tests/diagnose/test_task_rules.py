@@ -7,150 +7,22 @@ import dataclasses
 
 import numpy as np
 import pytest
-from support.synthetic import Writer, pack
+from support.stories import (
+    BATCH,
+    ONE_HOT,
+    Story,
+    among,
+    binary,
+    fitted,
+    normal,
+    regression,
+    softmax,
+    stuck,
+)
+from support.synthetic import Writer
 
 import tfsummaries as tfs
 from tfsummaries._core.schema import Row
-
-SPARSE, ONE_HOT = "sparse_categorical_crossentropy", "categorical_crossentropy"
-BINARY, SQUARED = "binary_crossentropy", "mean_squared_error"
-BATCH = 64
-
-
-def fitted(done):
-    return 0.05 + 0.95 * np.exp(-10 * done)
-
-
-def stuck(done):
-    return 1.0
-
-
-def normal(width, scale=1, offset=0):
-    return lambda rng, done: rng.normal(size=(BATCH, width)) * scale + offset
-
-
-def among(*values, width=1):
-    return lambda rng, done: rng.choice(values, (BATCH, width)).astype(float)
-
-
-def softmax(width):
-    return lambda rng, done: rng.dirichlet(np.ones(width), BATCH)
-
-
-def moments(name, x):
-    x = x.reshape(len(x), -1)
-    return {
-        Row(name, index=n): {"count": len(x), "mean": column.mean(), "std": column.std()}
-        for n, column in enumerate(x.T)
-    }
-
-
-@dataclasses.dataclass
-class Story:
-    """Functions of `done`, the share of the steps that has run, give each batch and its loss."""
-
-    loss: str = SPARSE
-    settings: tuple = ()
-    function: str = "softmax"
-    inputs: object = normal(5)
-    labels: object = among(0, 1, 2, 3)
-    output: object = softmax(4)
-    baseline: float = np.log(4)
-    share: object = fitted  # the loss over the baseline
-    steps: int = 400
-    hidden: str = "relu"
-    last: str = "Dense"  # the type of the layer that makes the output
-    scaler: float | None = None  # a first layer multiplies the input by this
-    update: float = 3e-3
-    growth: float = 0  # of the weights in a step
-    rate: object = lambda done: 1e-3
-    penalty: object = None
-    lag: float | None = None
-    optimizers: tuple = ("Adam",)
-    segment: int | None = None
-    validation: dict | None = None  # the fields that differ there
-
-    def findings(self, folder):
-        rng = np.random.default_rng(0)
-        with Writer(folder / "train") as writer:
-            for step in range(self.steps):
-                loss = self.loss_at(step / self.steps)
-                if step == self.segment:
-                    writer.scalars(step, {"segment": 1})
-                if step % 20 == 0 or step in (1, 2, self.steps - 1):
-                    self.record(writer, rng, step, training=True)
-                if step % 10 == 9:
-                    writer.scalars(step, {"loss_mean": loss * rng.normal(1, 0.002)})
-                if step % 40 == 39:
-                    writer.scalars(step + 1, {"epoch": step // 40 + 1})
-        if self.validation is not None:
-            with Writer(folder / "validation") as writer:
-                for step in range(40, self.steps + 1, 40):
-                    held_out = dataclasses.replace(self, **self.validation)
-                    held_out.record(writer, rng, step, training=False)
-        return tfs.diagnose(folder)
-
-    def loss_at(self, done):
-        return self.share(done) * self.baseline + (self.penalty(done) if self.penalty else 0)
-
-    def record(self, writer, rng, step, training):
-        done = step / self.steps
-        x, y, out = (make(rng, done) for make in (self.inputs, self.labels, self.output))
-
-        def row(name, value, **fields):
-            return Row(name, shape=(None, *value.shape[1:]), dtype="float32", **fields)
-
-        settings = ("reduction=sum_over_batch_size", *self.settings)
-        depth = (1 if self.hidden else 2) * (self.last == "Dense")
-        made = {"layer": "out", "function": self.function, "linear_depth": depth}
-        tensors = {
-            row("input", x): x,
-            row("label", y, loss=self.loss, settings=settings): y,
-            row("output", out, layer_type=self.last, **made): out,
-        }
-        figures = moments("features/input", x) | moments("features/output", out)
-        figures |= moments("integer/label", (y == np.floor(y)).ravel())
-        figures |= moments("loss/label", np.full(BATCH, self.share(done) * self.baseline))
-        if self.loss == SPARSE:
-            figures |= moments("classes/label", y == np.arange(out.shape[1]))
-        else:
-            figures |= moments("features/label", y)
-        for name, value in {"label": y, "output": out}.items():
-            if value.shape[1] > 1:
-                figures |= moments(f"row_sum/{name}", value.sum(axis=1))
-        one = {"count": 1, "mean": 0, "std": 0}
-        figures |= {Row(f"optimizer/{name}", layer_type=name): one for name in self.optimizers}
-        if self.lag and step >= (self.segment or 0):
-            figures[Row("lag/fc", layer="fc")] = one | {"mean": self.lag}
-        writer.table(step, *pack("activation", tensors, "inputs"))
-        writer.table(step, *pack("activation", figures, "task"))
-        scalars = {"loss": self.loss_at(done)}
-        if self.penalty:
-            scalars["task/penalty"] = self.penalty(done)
-        if not training:
-            writer.scalars(step, scalars)
-            return
-        scaled, kernel = x * (self.scaler or 1), np.random.default_rng(1).normal(0, 0.4, (5, 8))
-        layers = {Row("scale", "scale", layer_type="Rescaling"): scaled} if self.scaler else {}
-        layers[Row("fc", "fc", layer_type="Dense", function=self.hidden)] = scaled @ kernel
-        layers[Row("out", "out", layer_type="Dense", function=self.function)] = out
-        weights = {
-            Row(f"{name}/kernel", name, shape=(5, 8)): kernel * (1 + self.growth * step)
-            for name in ("fc", "out")
-        }
-        updates = dict.fromkeys(weights, kernel * self.update)
-        recorded = {"activation": layers, "weight": weights, "update": updates}
-        writer.record(step, recorded, scalars=scalars | {"learning_rate": self.rate(done)})
-
-
-def regression(**fields):
-    usual = {"function": "", "labels": normal(1), "output": normal(1), "baseline": 1}
-    return Story(SQUARED, **usual | fields)
-
-
-def binary(**fields):
-    usual = {"function": "sigmoid", "labels": among(0, 1), "output": among(0.1, 0.9)}
-    return Story(BINARY, baseline=np.log(2), **usual | fields)
 
 
 def sorted_classes(rng, done):
@@ -190,11 +62,6 @@ FAULTS = {
     "tanh": (regression(function="tanh", labels=normal(1, 9)), "output_mismatch", "linear output"),
     "broadcast": (regression(output=normal(3)), "output_mismatch", "Give out 1 unit"),
     "pixels": (Story(inputs=among(0, 255, width=5), share=stuck), "input_scale", "by 255"),
-    "pixels_and_a_suspect_loss": (
-        Story(settings=LOGITS, inputs=among(0, 255, width=5), share=stuck),
-        "input_scale",
-        "by 255",
-    ),
     "column": (Story(inputs=normal(5, [1, 1, 1, 80, 1]), share=stuck), "input_scale", "feature 3"),
     "offset": (Story(inputs=normal(5, 1, 40), share=stuck), "input_scale", "far from zero"),
     "tiny": (Story(inputs=normal(5, 0.002), share=stuck), "input_scale", "divided twice"),
@@ -251,7 +118,7 @@ FAULTS = {
     "slow": (
         Story(share=lambda done: 1 - done / 50, update=1e-4, optimizers=("SGD",)),
         "undertrained",
-        "Raise",
+        "raise the learning rate (now 0.001) 10 times",
     ),
     "beeline": (
         Story(share=lambda done: 1.03 - done / 40, growth=3e-3),
@@ -259,7 +126,7 @@ FAULTS = {
         "straight",
     ),
     "short": (regression(share=lambda done: 9 - 6 * done), "undertrained", "as long"),
-    "stuck": (Story(share=stuck), "not_learning", "a constant prediction has 1.39"),
+    "stuck": (Story(share=stuck), "not_learning", "against 1.39 for a constant"),
     "by_heart": (Story(share=lambda done: 1 - done**2 / 7), "not_learning", "creeps"),
     "unfrozen_normalisation": (
         Story(segment=200, lag=0.1, share=lambda done: fitted(2 * done) if done < 0.5 else 0.5),

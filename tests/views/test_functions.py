@@ -15,8 +15,6 @@ from support.view_logs import BLOCKS, command, write_experiment
 
 import tfsummaries as tfs
 from tfsummaries._core.schema import Row
-from tfsummaries._diagnose import Finding
-from tfsummaries._views.findings import Findings
 
 NAME = "<b>$x$</b>&amp;\x1b[31m"
 
@@ -132,11 +130,7 @@ def test_read_shows_each_runs_tables_and_survives_their_removal(tmp_path):
     assert "no event files" in str(logs)
 
 
-def test_a_run_that_has_not_learnt_is_never_called_free_of_problems(tmp_path):
-    note = Finding("train", "not_learning", "note", "", "loss", 0, "No better than a constant.")
-    found = Findings([note], {"train": None, "validation": None}, evaluations=["validation"])
-    for text in displayed(found).values():
-        assert "no warnings, but it has hardly learnt" in text and "no problems" not in text.lower()
+def test_an_evaluation_is_covered_by_its_training_run(tmp_path):
     with Writer(tmp_path / "train") as train, Writer(tmp_path / "validation") as validation:
         train.scalars(0, {"loss": np.nan})
         validation.scalars(0, {"loss": 1})

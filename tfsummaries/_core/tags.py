@@ -158,11 +158,21 @@ def _other_words(tags: Sequence[str], needed: str, barred: str) -> dict[str, int
     """The tags with a needed word and no barred one, each with its number of further words."""
     wanted, unwanted, found = set(needed.split()), set(barred.split()), {}
     for tag in tags if wanted else ():
-        spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?:(?<=batch)|(?<=train))(?=loss)", " ", tag).lower()
-        words = set(re.findall("[a-z]+", re.sub(r"learning[ _-]?rate", " lr ", spaced)))
+        words = _words(tag)
         if words & wanted and not words & unwanted:
             found[tag] = len(words - wanted - _PLAIN_WORDS)
     return found
+
+
+def _words(tag: str) -> set[str]:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?:(?<=batch)|(?<=train))(?=loss)", " ", tag).lower()
+    return set(re.findall("[a-z]+", re.sub(r"learning[ _-]?rate", " lr ", spaced)))
+
+
+def same_loss(tag: str, others: Iterable[str]) -> str:
+    """The first of `others` that is this loss in another phase: `val_box_loss` for `box_loss`."""
+    common = {*_PLAIN_WORDS, *_PHASE_WORDS, *_WORDS[LOSS][0].split(), EPOCH}
+    return next((o for o in others if tag and _words(o) - common == _words(tag) - common), "")
 
 
 def split_run(name: str) -> tuple[str, str]:
@@ -175,11 +185,15 @@ def split_tag(tag: str) -> tuple[str, str]:
     return _split(_TAG_PHASE, tag)
 
 
-def validation_loss(tags: Sequence[str]) -> str:
-    """The tag of a writer that keeps its validation loss in the training run, or nothing."""
+def validation_losses(tags: Sequence[str]) -> list[str]:
+    """The tags of a writer that keeps its validation losses in the training run, best first."""
     split = {tag: split_tag(tag) for tag in tags}
     by_metric = {metric: tag for tag, (metric, phase) in split.items() if phase == VALIDATION}
-    return next((by_metric[metric] for metric in usual_tags(LOSS, list(by_metric))), "")
+    return [by_metric[metric] for metric in usual_tags(LOSS, list(by_metric))]
+
+
+def validation_loss(tags: Sequence[str]) -> str:
+    return next(iter(validation_losses(tags)), "")
 
 
 def validation_run(name: str, names: Iterable[str]) -> str | None:

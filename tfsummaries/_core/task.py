@@ -36,6 +36,7 @@ ROBUST = ("mean_absolute_error", "huber", "log_cosh")  # the median is their bes
 REGRESSIONS = (SQUARED, *ROBUST, "mean_absolute_percentage_error", "mean_squared_logarithmic_error")
 # The median of fewer labels lies nearer to them than any constant does to all labels.
 FEWEST_FOR_MEDIAN = 8
+BASELINE_RECORDS = 64  # the last ones, whose labels make the baseline
 
 
 def row_name(part: str, tensor: str) -> str:

@@ -1,7 +1,8 @@
-"""Users' text on its way to a terminal or into a path."""
+"""Users' text on its way into a message, to a terminal or into a path."""
 
 import os
 import re
+from collections.abc import Iterable
 
 _DEVICE = r"(?i:con|prn|aux|nul|(?:com|lpt)[0-9¹²³])(?:\.|\Z)"  # on Windows, with any ending
 _UNSAFE = re.compile(rf"^[.-]|^(?={_DEVICE}).|\.\Z|[^\w.-]")
@@ -34,3 +35,10 @@ def local_file_name(text: str) -> str:
 
 def _percent(match: re.Match[str]) -> str:
     return "".join(f"%{byte:02X}" for byte in match[0].encode("utf-8", "surrogatepass"))
+
+
+def listing(names: Iterable[str], most: int = 3) -> str:
+    """A few names, and the number of the rest."""
+    unique = list(dict.fromkeys(names))
+    rest = len(unique) - most
+    return ", ".join(unique[:most]) + (f" and {rest} more" if rest > 0 else "")

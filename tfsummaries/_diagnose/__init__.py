@@ -1,34 +1,36 @@
-"""Diagnosis: from a run's statistics to the cause, the block and the step."""
+"""Diagnosis: evidence -> observations -> one outcome -> causes, ranked -> findings."""
 
-from collections.abc import Collection, Mapping, Sequence
+import dataclasses
+from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 
 from tfsummaries._core import tags
-from tfsummaries._diagnose.case import Case, NoData, Symptom
-from tfsummaries._diagnose.causes import fold, fold_evaluation, worst_first
+from tfsummaries._diagnose.case import Case
 from tfsummaries._diagnose.evidence import read_evidence
-from tfsummaries._diagnose.finding import Diagnosis, Finding, problems
-from tfsummaries._diagnose.rules import RULES, Rule
+from tfsummaries._diagnose.finding import Diagnosis, Finding, Verdict, problems
+from tfsummaries._diagnose.observation import NoData, Observation
+from tfsummaries._diagnose.observers import OBSERVERS
+from tfsummaries._diagnose.outcome import Level, Outcome
+from tfsummaries._diagnose.ranking import rank
 from tfsummaries._diagnose.thresholds import with_overrides
 from tfsummaries._read import Run
 
-__all__ = ["Diagnosis", "Finding", "diagnose_run", "diagnose_runs", "problems"]
+__all__ = ["Diagnosis", "Finding", "diagnose_run", "diagnose_runs", "fold_evaluation", "problems"]
 
 
 def diagnose_runs(
     runs: Mapping[str, Run], thresholds: Mapping[str, float] | None = None
-) -> list[Finding]:
-    """The findings of several runs, errors first. Each run's index is dropped once it is read."""
-    findings: dict[str, list[Finding]] = {}
+) -> dict[str, Diagnosis]:
+    """By name. Each run's index is dropped once it is read."""
+    found: dict[str, Diagnosis] = {}
     for name in sorted(runs, key=lambda name: tags.split_run(name)[1] != tags.TRAIN):
         run = runs[name]
-        found = findings[name] = diagnose_run(run, thresholds, run.found_with).with_note()
-        training = tags.training_run(name, findings, run.kinds())
-        if training and findings[training] and found:
-            fold_evaluation(findings[training], found)
+        found[name] = diagnose_run(run, thresholds, run.found_with)
+        if training := tags.training_run(name, found, run.kinds()):
+            found[training], found[name] = fold_evaluation(found[training], found[name])
         run.forget()
-    return worst_first(finding for name in runs for finding in findings[name])
+    return {name: found[name] for name in runs}
 
 
 def diagnose_run(
@@ -37,45 +39,67 @@ def diagnose_run(
     runs: Mapping[str, Run] | None = None,
     only: Collection[str] | None = None,
 ) -> Diagnosis:
-    """The findings of one run, and the rules without data.
+    """`runs` are all those of the log folder, among which it finds its validation.
 
-    `runs` are all those of the log folder, among which it finds its evaluations. `only` names the
-    rules to apply.
+    `only` names the rules to apply.
     """
-    is_evaluation = tags.is_evaluation(run.name, runs or (), run.kinds())
-    rules = [rule for rule in RULES.values() if rule.on_evaluation or not is_evaluation]
-    rules = [rule for rule in rules if only is None or rule.name in only]
-    seen, skipped = [], {}
+    runs = runs or {}
+    is_evaluation = tags.is_evaluation(run.name, runs, run.kinds())
+    # Evaluation passes are far apart, and their normalisation runs on statistics that lag.
+    only = ["non_finite"] if is_evaluation else only or OBSERVERS
+    validation = None if is_evaluation else tags.validation_run(run.name, runs)
     with np.errstate(all="ignore"):  # NaN and infinity are data here
-        validation = None if is_evaluation else _validation_of(run, runs or {})
-        case = Case(read_evidence(run, validation), with_overrides(thresholds), is_evaluation)
-        segments = case.segments()
-        cases = {"run": [case], "each segment": segments, "last segment": segments[-1:]}
-        for rule in rules:
-            try:
-                seen += [(rule, symptom) for symptom in _symptoms(rule, cases[rule.scope])]
-            except NoData as lack:
-                skipped[rule.name] = str(lack)
-    return Diagnosis(
-        run.name, tuple(fold(run.name, case, seen)), skipped, len(rules) - len(skipped)
-    )
+        evidence = read_evidence(run, runs[validation] if validation else None)
+        whole = Case(evidence, with_overrides(thresholds), is_evaluation)
+        segments = [Outcome(case) for case in whole.segments()]
+        scopes = {"each segment": segments, "last segment": segments[-1:]}
+        scopes["run"] = [Outcome(whole)] if segments[1:] else segments
+        observed, skipped = dict[Outcome, list[Observation]](), {}
+        for rule in only:
+            lacks, (observe, scope) = [], OBSERVERS[rule]
+            for outcome in scopes[scope]:
+                try:
+                    observed.setdefault(outcome, []).extend(observe(outcome.case))
+                except NoData as lack:
+                    lacks.append(str(lack))
+            if len(lacks) == len(scopes[scope]):
+                skipped[rule] = lacks[0]
+        applied, last = [rule for rule in only if rule not in skipped], segments[-1]
+        findings = tuple(rank(run.name, observed, applied))
+        checked = () if is_evaluation else tuple(_on_record(last.case))
+        parts = _verdict(last), str(last), checked, skipped, len(applied), evidence.outline
+    return Diagnosis(run.name, findings, *parts)
 
 
-def _validation_of(run: Run, runs: Mapping[str, Run]) -> Run | None:
-    name = tags.validation_run(run.name, runs)
-    return None if name is None else runs[name]
+def fold_evaluation(training: Diagnosis, evaluation: Diagnosis) -> tuple[Diagnosis, Diagnosis]:
+    """NaN in an evaluation is no news once training has had it."""
+    for cause, effect in zip(training.findings[:1], evaluation.findings[:1], strict=False):
+        began = cause.evidence.get("earliest_step", cause.step or 0)
+        if cause.severity == effect.severity == "error" and began <= (effect.step or 0):
+            message = f"The evaluation at step {effect.step} has non-finite values too."
+            plain = dataclasses.replace(effect, message=message)
+            cause = dataclasses.replace(cause, consequences=(*cause.consequences, plain))
+            training = dataclasses.replace(training, findings=(cause, *training.findings[1:]))
+            evaluation = dataclasses.replace(evaluation, findings=evaluation.findings[1:])
+    return training, evaluation
 
 
-def _symptoms(rule: Rule, cases: Sequence[Case]) -> list[Symptom]:
-    """Of the first segment that has a warning, or else a note. One with data is enough."""
-    found, lacks = [], []
-    for case in cases:
-        try:
-            for kind in rule.needs:
-                case.need(kind)
-            found.append([case.placed(symptom) for symptom in rule.find(case)])
-        except NoData as lack:
-            lacks.append(lack)
-    if not found:
-        raise lacks[0]
-    return min(found, key=lambda own: (not own, all(s.span.severity == "note" for s in own)))
+def _verdict(outcome: Outcome) -> Verdict:
+    if outcome.level is Level.UNKNOWN:
+        return "unknown"
+    if outcome.level >= Level.SLIGHT or outcome.level is Level.BROKEN:
+        return "unlearnt"
+    is_apart = "wide_gap" in outcome.facts(outcome.case.all_along)
+    return "doubtful" if is_apart or outcome.level is Level.POOR else "sound"
+
+
+def _on_record(case: Case) -> Iterator[str]:
+    evidence, losses = case.evidence, case.losses
+    parts = {
+        "the loss": losses.curve,
+        "validation": losses.held_out,
+        "inputs": evidence.inputs,
+        "labels and outputs": losses.heads,
+        **{f"{kind.replace('_', ' ')}s": tensors for kind, tensors in evidence.tensors.items()},
+    }
+    return (name for name, part in parts.items() if part)

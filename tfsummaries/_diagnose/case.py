@@ -1,97 +1,53 @@
-"""What a rule is given, and what it returns."""
+"""What an observer is given: a run's evidence, less the steps whose numbers mean nothing."""
 
 import dataclasses
-import enum
 import functools
 import itertools
-from typing import SupportsFloat
+from typing import NamedTuple
 
 import numpy as np
 
+from tfsummaries._core import tags
 from tfsummaries._core.arrays import Ints, Mask
 from tfsummaries._core.schema import Row
-from tfsummaries._core.tags import ACCUMULATION_STEP, GRADIENT_NORM, LOSS, SKIPPED_STEP
-from tfsummaries._diagnose.evidence import Evidence, KindHistory, ScalarHistory
-from tfsummaries._diagnose.finding import Severity
+from tfsummaries._diagnose.evidence import (
+    Evidence,
+    KindHistory,
+    ScalarHistory,
+    largest,
+    median_of_known,
+)
 from tfsummaries._diagnose.heads import Head
-from tfsummaries._diagnose.learning import Learning
+from tfsummaries._diagnose.losses import Losses
+from tfsummaries._diagnose.observation import NoData, Place, Span, Timeline
 from tfsummaries._diagnose.thresholds import Thresholds
 
 BACKWARD_KINDS = ("activation_gradient", "gradient")
+SHORT_WAY = 0.5
 
 
-class NoData(Exception):
-    """A rule cannot run. The argument completes "no ...", as in "updates"."""
+class Travel(NamedTuple):
+    """What the optimizer has really done, over the size of a typical weight matrix."""
 
-
-class Stage(enum.IntEnum):
-    """Among symptoms that begin together, the order in which one can cause the next."""
-
-    MISMATCH = enum.auto()  # of the output, the loss and the labels
-    DATA = enum.auto()
-    MODEL = enum.auto()
-    SETUP = enum.auto()  # wiring, a bad batch, number format, a change of learning rate
-    MERGE = enum.auto()
-    FORWARD = enum.auto()
-    FADING = enum.auto()  # dead or saturated units leave later layers with little signal
-    JUMP = enum.auto()
-    BACKWARD = enum.auto()
-    STARVED = enum.auto()
-    UPDATE = enum.auto()
-    NON_FINITE = enum.auto()
-    AFTERMATH = enum.auto()
-    OUTCOME = enum.auto()  # how training ended, which anything before may explain
-
-
-@dataclasses.dataclass(frozen=True)
-class Span:
-    """When a condition held."""
-
-    step: int  # the first record that shows it
-    earliest: int  # the step after the last record that does not
-    last_step: int
-    from_start: bool = False
-    severity: Severity = "warning"
-
-    @classmethod
-    def at(cls, steps: Ints, first: int, last: int | None = None) -> "Span":
-        earliest = int(steps[first - 1]) + 1 if first else min(0, int(steps[0]))
-        last_step = int(steps[first if last is None else last])
-        return cls(int(steps[first]), earliest, last_step, from_start=first == 0)
-
-
-@dataclasses.dataclass(frozen=True)
-class Symptom:
-    """What a rule has seen, with what is needed to tell cause from consequence."""
-
-    span: Span
-    stage: Stage
-    kind: str  # empty for a scalar
-    row: Row
-    message: str
-    evidence: dict[str, float]
-
-
-def symptom(
-    span: Span, stage: Stage, place: tuple[str, Row] | str, message: str, **evidence: SupportsFloat
-) -> Symptom:
-    """`place` is a kind and a row, or the name of a scalar."""
-    kind, row = ("", Row(place)) if isinstance(place, str) else place
-    return Symptom(span, stage, kind, row, message, {k: float(v) for k, v in evidence.items()})
+    way: float = np.nan  # all steps end to end
+    longest: float = np.nan  # of the steps
+    straightness: float = np.nan  # a lower bound: a norm changes no faster than its tensor moves
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Case:
-    """A run's evidence. The named parts leave out the steps whose numbers mean nothing."""
-
     evidence: Evidence
     limits: Thresholds
     is_evaluation: bool = False
     before: "Case | None" = None  # of a segment: the one before it
 
     @functools.cached_property
-    def learning(self) -> Learning:
-        return Learning(self.evidence)
+    def losses(self) -> Losses:
+        return Losses(self.evidence)
+
+    @property
+    def timeline(self) -> Timeline:
+        return Timeline(self.limits, self.broken_steps)
 
     def segments(self) -> list["Case"]:
         """Each is judged against its own start."""
@@ -103,35 +59,25 @@ class Case:
             cases.append(Case(evidence, self.limits, before=cases[-1] if cases else None))
         return cases
 
-    def placed(self, found: Symptom) -> Symptom:
-        """What a segment shows from its first record on cannot have begun before it."""
-        if self.before is None:
-            return found
-        earliest = max(found.span.earliest, min(self.learning.first_step, found.span.step))
-        return dataclasses.replace(found, span=dataclasses.replace(found.span, earliest=earliest))
-
-    def from_start(self, severity: Severity = "warning") -> Span:
-        """For what is so all along."""
-        first, last = self.learning.first_step, self.learning.last_step
-        return Span(first, min(first, 0), last, from_start=True, severity=severity)
-
     @property
-    def ends_broken(self) -> bool:
-        return bool(len(self.broken_steps)) and self.broken_steps[-1] >= self.learning.last_step
+    def all_along(self) -> Span:
+        first, last = self.losses.first_step, self.losses.last_step
+        return Span(first, min(first, 0), last, from_start=True)
 
     def need_heads(self) -> list[Head]:
-        if not self.learning.heads:
+        if not self.losses.heads:
             raise NoData("labels")
-        return self.learning.heads
+        return self.losses.heads
 
-    def need_loss(self) -> bool:
-        """Whether there is one loss that should fall. A game has none that could be recorded."""
-        if not (self.learning.curve or self.learning.is_a_game):
+    def need_loss(self) -> None:
+        if not (self.losses.curve or self.losses.heads):
             raise NoData("loss")
-        return not self.learning.is_a_game
 
-    def layer(self, path: str) -> tuple[str, Row] | str:
-        """The place of a layer, for `symptom`."""
+    def called(self, tensor: Row | str) -> str:
+        """The name that the views give a tensor, a layer or a merge."""
+        return self.evidence.outline.tensor(tensor if isinstance(tensor, str) else tensor.name)
+
+    def layer(self, path: str) -> Place:
         rows = self.evidence.tensors["activation"].rows
         return next((("activation", row) for row in rows if row.owner("activation") == path), path)
 
@@ -150,7 +96,7 @@ class Case:
     def _sound(self) -> dict[str, KindHistory]:
         backward = np.union1d(self.broken_steps, self.skipped_steps)
         unsound = dict.fromkeys(BACKWARD_KINDS, backward)
-        unsound["update"] = np.union1d(backward, self._flagged(ACCUMULATION_STEP))
+        unsound["update"] = np.union1d(backward, self._flagged(tags.ACCUMULATION_STEP))
         return {
             kind: tensors.without(unsound.get(kind, self.broken_steps))
             for kind, tensors in self.evidence.tensors.items()
@@ -162,66 +108,56 @@ class Case:
 
     @functools.cached_property
     def loss(self) -> ScalarHistory:
-        return self.curve(LOSS)
+        return self.curve(tags.LOSS)
 
     @functools.cached_property
     def gradient_norm(self) -> ScalarHistory:
         """Of the whole model."""
         gradients = self.sound("gradient")
         if not gradients or np.isnan(gradients.norm).all():
-            return self.curve(GRADIENT_NORM)
+            return self.curve(tags.GRADIENT_NORM)
         values = np.hypot.reduce(np.nan_to_num(gradients.norm), axis=1)
-        return ScalarHistory(GRADIENT_NORM, gradients.steps, values)
-
-    def loss_during(self, span: Span) -> float:
-        """The typical loss; NaN if it is unknown."""
-        values = self.loss.between(span.earliest, span.last_step)
-        return float(np.median(values)) if len(values) else np.nan
+        return ScalarHistory(tags.GRADIENT_NORM, gradients.steps, values)
 
     @property
     def first_loss(self) -> float:
         return float(self.loss.values[0]) if self.loss else np.nan
 
     @property
-    def ends_well(self) -> bool:
-        """Whether the model came to fit its data, whatever happened on the way."""
-        share = self.learning.share
-        if np.isnan(share) and self.first_loss > 0:
-            share = self.learning.at_end(self.learning.curve) / self.first_loss
-        is_spoilt = self.ends_broken or self.learning.is_far_off
-        return share <= self.limits.fitted_share and not is_spoilt
+    def highest_rate(self) -> float:
+        """A schedule may end at zero, so it is known by its peak."""
+        return float(largest(self.curve(tags.LEARNING_RATE).values))
 
-    def unless_fitted(self, span: Span) -> Span:
-        """What is so by design, such as a scaling up to large targets, does a fit no harm."""
-        is_meant = span.from_start and self.ends_well and self.learning.share >= 0
-        return dataclasses.replace(span, severity="note") if is_meant else span
+    @functools.cached_property
+    def travel(self) -> Travel:
+        updates = self.sound("update")
+        if len(updates.steps) < 2:
+            return Travel()
+        steps, sizes, moves = updates.steps, updates["weight_norm"], updates.norm
+        lengths = np.diff(steps)[:, None] * (moves[1:] + moves[:-1]) / 2
+        way = median_of_known((lengths.sum(axis=0) / sizes[-1])[updates.matrices()])
+        longest = largest(median_of_known((moves / sizes[-1])[:, updates.matrices()]))
+        late = int(np.searchsorted(steps, (steps[0] + steps[-1]) / 2, side="right")) - 1
+        straightness = largest(np.abs(sizes[-1] - sizes[late]) / lengths[late:].sum(axis=0))
+        return Travel(float(way), float(longest), float(straightness))
 
-    def harm(self, poor: float = 0) -> Severity | None:
-        """How much is to be said of a set-up that is only suspect. `poor` can raise the bar."""
-        share = self.learning.share
-        is_poor = share > 0 and self.learning.score.least_share >= max(poor, self.limits.poor_share)
-        is_poor = is_poor and not self.learning.is_accurate
-        if self.ends_broken or self.learning.is_far_off or is_poor:
-            return "warning" if self.ends_broken or self.is_long else "note"
-        return "note" if share > self.limits.fitted_share else None
+    def loss_around(self, span: Span) -> tuple[float, float]:
+        """The usual loss ahead of a condition, and the highest soon after it began."""
+        before = self.loss.between(-np.inf, max(span.earliest - 1, self.losses.first_step))[-3:]
+        after = self.loss.between(span.step, span.step + self.limits.patience_steps)
+        return float(median_of_known(before)), float(largest(after))
 
-    @property
-    def is_long(self) -> bool:
-        """Whether there were enough steps to expect a result."""
-        return self.learning.length >= self.limits.fair_trial_steps
-
-    def is_low(self, loss: float) -> bool:
-        """Whether a loss is well below the one that training started from."""
-        first = self.first_loss
-        return loss <= first - (1 - self.limits.learnt_loss_share) * abs(first)
-
-    def learnt(self, span: Span) -> bool:
-        """Whether a condition arose in the course of training that had cut the loss."""
-        return not span.from_start and self.is_low(self.loss_during(span))
+    @functools.cached_property
+    def short_batches(self) -> Ints:
+        """The steps with the few examples that are left at an epoch's end. They are noisy."""
+        if not (tensors := self.evidence.inputs or self.evidence.tensors["activation"]):
+            return np.zeros(0, np.int64)
+        counts = tensors["count"][:, 0]
+        return tensors.steps[counts < median_of_known(counts) / 2]
 
     @functools.cached_property
     def skipped_steps(self) -> Ints:
-        return self._flagged(SKIPPED_STEP)
+        return self._flagged(tags.SKIPPED_STEP)
 
     def _flagged(self, role: str) -> Ints:
         flags = self.evidence.curves[role]
@@ -235,7 +171,7 @@ class Case:
         """
         forward = {"input": self.evidence.inputs, "activation": self.evidence.tensors["activation"]}
         spread = self._steps_with(self._after_forward)
-        loss = self.evidence.curves[LOSS]
+        loss = self.evidence.curves[tags.LOSS]
         spread = np.concatenate([spread, loss.steps[~np.isfinite(loss.values)], self.skipped_steps])
         witnessed = bool(loss or self.evidence.tensors["gradient"])
         enough = 0 if self.evidence.tensors["gradient"] else 1  # one finite loss proves little
@@ -268,7 +204,7 @@ class Case:
     @functools.cached_property
     def broken_steps(self) -> Ints:
         """The steps on which a NaN or an infinity is a fault."""
-        loss, norm = self.evidence.curves[LOSS], self.evidence.curves[GRADIENT_NORM]
+        loss, norm = self.evidence.curves[tags.LOSS], self.evidence.curves[tags.GRADIENT_NORM]
         overflows = np.setdiff1d(norm.steps[~np.isfinite(norm.values)], self.skipped_steps)
         steps = [self._steps_with(self.faults), loss.steps[~np.isfinite(loss.values)], overflows]
         return np.unique(np.concatenate(steps))
@@ -280,8 +216,3 @@ class Case:
     def _steps_with(self, cells: dict[str, Mask]) -> Ints:
         steps = [self.tensors(part).steps[mask.any(axis=1)] for part, mask in cells.items()]
         return np.unique(np.concatenate(steps))
-
-
-def record_of(tensors: KindHistory, span: Span) -> int:
-    """The number of the record at which a span begins."""
-    return int(np.searchsorted(tensors.steps, span.step))

@@ -1,55 +1,44 @@
-"""The part of a run that the rules read, in the same terms whoever wrote it."""
+"""The part of a run that the observers read, in the same terms whoever wrote it."""
 
 import dataclasses
 import functools
 import itertools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from tfsummaries._core import schema, tags, task
 from tfsummaries._core.arrays import Array, Ints, Mask
+from tfsummaries._core.blocks import Outline
 from tfsummaries._core.schema import Row
 from tfsummaries._read import History, Run
 
 _SIZE = ("count", "nan_count", "inf_count", "l2_norm", "rms")
 _RANGE = ("min", "max")
-_WANTED = {
+_OF_DATA = (*_SIZE, *_RANGE, "mean", "std", "zero_fraction")
+_OF_UNITS = ("dead_fraction", "channel_count", "batch_variance", "saturated_fraction")
+# By table, or else by kind. The benchmarks' stored evidence has no other columns.
+COLUMNS_READ = {
+    schema.INPUTS: _OF_DATA,
+    schema.TASK: task.COLUMNS,
+    schema.PATHS: _SIZE,
     "weight": _SIZE,
-    "gradient": (*_SIZE, "weight_norm"),
+    "gradient": _SIZE,
     "update": (*_SIZE, "weight_norm", "update_ratio"),
-    "activation": (
-        *_SIZE,
-        *_RANGE,
-        "mean",
-        "std",
-        "zero_fraction",
-        "dead_fraction",
-        "channel_count",
-        "batch_variance",
-        "saturated_fraction",
-    ),
+    "activation": (*_OF_DATA, *_OF_UNITS),
     "activation_gradient": (*_SIZE, "zero_fraction", "subnormal_fraction"),
 }
-_OF_DATA = (*_SIZE, *_RANGE, "mean", "std", "zero_fraction")
-# By table, or else by kind. The benchmarks' stored evidence has no other columns.
-COLUMNS_READ = _WANTED | {schema.INPUTS: _OF_DATA, schema.TASK: task.COLUMNS, schema.PATHS: _SIZE}
+_WILD = 10  # a size over the median one
 _BESIDE_INPUTS = (task.LABEL, task.OUTPUT)
 _NOTHING = History("", (), np.zeros(0, np.int64), np.zeros(0), {}, np.zeros((0, 0), bool))
 
 # Further keys of `Evidence.curves`.
 EPOCH_LOSS = tags.EPOCH_MEAN + tags.LOSS
 ACCURACY = "accuracy"  # an epoch's mean, under any of its usual names
-VALIDATION_LOSS = "validation_loss"  # of a writer that keeps it in the training run
-_OWN_SCALARS = (
-    tags.LOSS_MEAN,
-    EPOCH_LOSS,
-    tags.EPOCH,
-    tags.SEGMENT,
-    tags.TASK_PENALTY,
-)
+VALIDATION_LOSS = "validation_loss"  # the same loss as that of training, wherever it was logged
+_OWN_SCALARS = (tags.LOSS_MEAN, EPOCH_LOSS, tags.EPOCH, tags.SEGMENT, tags.TASK_PENALTY)
 _AFTER = (EPOCH_LOSS, tags.EPOCH, ACCURACY, VALIDATION_LOSS)  # written after the batches they cover
 _ACCURACY_TAG = re.compile(rf"{tags.EPOCH_MEAN}((sparse_)?categorical_|binary_)?acc(uracy)?")
 _VECTOR_NAME = re.compile(r"(^|[/._])(bias(es)?|b|beta|gamma)([_#:]\d+)?$", re.IGNORECASE)
@@ -173,6 +162,7 @@ class Evidence:
     curves: Mapping[str, ScalarHistory]
     by_optimizer: Mapping[str, list[ScalarHistory]]  # the rate, the loss scale and the marks
     layer_order: Mapping[str, int]
+    outline: Outline
     segments: Sequence[int]  # the first step of each but the first
     validation: "Evidence | None" = None  # its scalars and its task, without tensors
 
@@ -197,10 +187,10 @@ class Evidence:
 
 
 def read_evidence(run: Run, validation: Run | None = None, *, tensors: bool = True) -> Evidence:
-    def load(kind: str, table: str, wanted: tuple[str, ...], skip: bool = False) -> KindHistory:
-        if skip:
+    def load(kind: str, table: str) -> KindHistory:
+        if not (tensors or table in schema.OUTSIDE_BLOCKS):
             return KindHistory(_NOTHING)
-        recorded = run.statistics(kind, table)
+        recorded, wanted = run.statistics(kind, table), COLUMNS_READ.get(table, COLUMNS_READ[kind])
         chosen = wanted if "nan_count" in recorded else (*wanted, "mean", "std")
         return KindHistory(run.history(kind, table, [s for s in recorded if s in chosen]))
 
@@ -209,11 +199,13 @@ def read_evidence(run: Run, validation: Run | None = None, *, tensors: bool = Tr
     named = {role: run.best_tag(role) for role in (tags.LOSS, tags.GRADIENT_NORM)}
     named |= {tag: tag if tag in known else "" for tag in _OWN_SCALARS}
     named[ACCURACY] = next(filter(_ACCURACY_TAG.fullmatch, known), "")
-    named[VALIDATION_LOSS] = tags.validation_loss(known)
+    named |= {tag: tag for tag in known if tag.startswith(tags.TASK_BASELINE)}
     curves = {role: _curve(run, tag) for role, tag in named.items()}
-    outside = load("activation", schema.INPUTS, _OF_DATA).history
+    held_out = validation.usual_tags(tags.LOSS) if validation else tags.validation_losses(known)
+    curves[VALIDATION_LOSS] = _curve(validation or run, tags.same_loss(named[tags.LOSS], held_out))
+    outside = load("activation", schema.INPUTS).history
     marks = curves[tags.SEGMENT]
-    kinds = {k: load(k, schema.STATS, wanted, not tensors) for k, wanted in _WANTED.items()}
+    kinds = {kind: load(kind, schema.STATS) for kind in schema.KINDS}
     # A layer that gives one finite number for a whole batch computes a loss: it is no signal.
     for kind in schema.ACTIVATION_KINDS:
         is_sound = ~kinds[kind].non_finite.any(axis=0)
@@ -224,11 +216,12 @@ def read_evidence(run: Run, validation: Run | None = None, *, tensors: bool = Tr
         tensors=kinds,
         inputs=_only(outside, ~beside),
         labels_and_outputs=_only(outside, beside),
-        task=load("activation", schema.TASK, task.COLUMNS),
-        paths=load("activation", schema.PATHS, _SIZE, not tensors),
+        task=load("activation", schema.TASK),
+        paths=load("activation", schema.PATHS),
         curves=curves | {role: _highest(each) for role, each in by_optimizer.items()},
         by_optimizer=by_optimizer,
         layer_order={layer: number for number, layer in enumerate(run.layer_order())},
+        outline=run.outline,
         segments=tags.segment_starts(marks.steps, marks.values),
         validation=read_evidence(validation, tensors=False) if validation else None,
     )
@@ -293,8 +286,7 @@ def median_of_known(values: Array) -> Array:
     return np.take_along_axis(ordered, middle, axis=-1)[..., 0]
 
 
-def listing(names: Iterable[str], most: int = 3) -> str:
-    """A few names, and the number of the rest."""
-    unique = list(dict.fromkeys(names))
-    rest = len(unique) - most
-    return ", ".join(unique[:most]) + (f" and {rest} more" if rest > 0 else "")
+def is_usual(sizes: Array) -> Mask:
+    """False for the wild ones, such as that of a corrupt batch, which would rule any mean."""
+    typical = median_of_known(np.abs(sizes))
+    return ~((np.abs(sizes) > _WILD * typical) & (typical > 0))

@@ -5,10 +5,14 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
-Severity = Literal["error", "warning", "note"]
+from tfsummaries._core.blocks import Outline
+from tfsummaries._diagnose.advice import Change
 
-NOT_CHECKED = "not_checked"  # the `rule` of the note that names the rules without data
-FAR_FROM_FITTED = 0.8  # an error share, as learning.py defines it
+Severity = Literal["error", "warning", "note"]
+SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
+Verdict = Literal["sound", "doubtful", "unlearnt", "unknown"]
+
+NOT_CHECKED = "not_checked"  # the `rule` of the note on what could not be checked or judged
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,10 +26,12 @@ class Finding:
         block: The block at fault; empty when it is the whole model, the input or the loss.
         name: The tensor or scalar that shows it best, or empty.
         step: The first recorded step that shows it; None where no step applies.
-        message: The evidence and what to try.
+        message: The evidence, and then the fix, or else the next step that would tell.
         kind: The kind of tensor that `name` refers to, or empty.
         evidence: The message's numbers, by name.
         consequences: Other findings that this one explains.
+        fix: The one change that the evidence supports, or None. A consequence has none.
+        tried: Whether a trial showed that this change helps.
     """
 
     run: str
@@ -38,11 +44,14 @@ class Finding:
     kind: str = ""
     evidence: Mapping[str, float] = dataclasses.field(default_factory=dict, hash=False)
     consequences: tuple["Finding", ...] = ()
+    fix: str | None = None
+    tried: bool = False
+    _change: Change | None = dataclasses.field(default=None, repr=False, compare=False)
 
     def as_dict(self) -> dict[str, Any]:
         """The fields as strict JSON types: a non-finite number is "nan", "inf" or "-inf"."""
         return {
-            **vars(self),
+            **{name: value for name, value in vars(self).items() if not name.startswith("_")},
             "evidence": {k: v if math.isfinite(v) else str(v) for k, v in self.evidence.items()},
             "consequences": [finding.as_dict() for finding in self.consequences],
         }
@@ -50,22 +59,31 @@ class Finding:
 
 @dataclasses.dataclass(frozen=True)
 class Diagnosis:
-    """The findings of one run, most likely cause first, and the rules that had no data."""
+    """One run: its findings, most likely cause first, how it went, and what was looked at."""
 
     run: str
     findings: tuple[Finding, ...]
+    verdict: Verdict  # on how it went, whatever the findings
+    outcome: str  # the same in words and numbers
+    checked: tuple[str, ...]  # the parts of training that are on record
     skipped: Mapping[str, str]  # rule -> what it needs
-    rules_run: int = 0
+    rules_run: int
+    outline: Outline
 
-    def with_note(self) -> list[Finding]:
-        """The findings, then one note that names the skipped rules, if there are any."""
+    @property
+    def lacks(self) -> str:
+        """A sentence on the rules without data, if there are any."""
         by_need: dict[str, list[str]] = {}
         for rule, need in self.skipped.items():
             by_need.setdefault(need, []).append(rule)
-        if not by_need:
-            return list(self.findings)
         parts = "; ".join(f"no {need} for {', '.join(rules)}" for need, rules in by_need.items())
-        message = f"Not checked for lack of data: {parts}."
+        return parts and f"Not checked for lack of data: {parts}."
+
+    def with_note(self) -> list[Finding]:
+        """The findings, then a note where their absence would pass for an all-clear."""
+        unjudged = self.outcome if self.verdict == "unknown" and self.checked else ""
+        if not (message := f"{unjudged} {self.lacks}".strip()):
+            return list(self.findings)
         counts = {"rules_run": float(self.rules_run)}
         note = Finding(self.run, NOT_CHECKED, "note", "", "", None, message, evidence=counts)
         return [*self.findings, note]
@@ -74,11 +92,3 @@ class Diagnosis:
 def problems(findings: Iterable[Finding]) -> list[Finding]:
     """The errors and warnings."""
     return [finding for finding in findings if finding.severity != "note"]
-
-
-def has_not_learnt(findings: Iterable[Finding]) -> bool:
-    """Whether a note, too, keeps a run from being called free of problems."""
-    return any(
-        f.rule == "not_learning" or f.evidence.get("error_share", 0) >= FAR_FROM_FITTED
-        for f in findings
-    )

@@ -1,4 +1,4 @@
-"""The task as the rules see it: each loss with its labels and output, and each input."""
+"""The task as the observers see it: each loss with its labels and output, and each input."""
 
 import dataclasses
 import functools
@@ -6,10 +6,12 @@ import math
 
 import numpy as np
 
-from tfsummaries._core import task
+from tfsummaries._core import tags, task
 from tfsummaries._core.arrays import Array, Ints, Mask
 from tfsummaries._core.schema import Row
-from tfsummaries._diagnose.evidence import Evidence, KindHistory
+from tfsummaries._diagnose.evidence import Evidence, KindHistory, ScalarHistory, is_usual
+
+_SAME_FOR_ALL = 0.01  # the outputs' variance over the labels'
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -31,6 +33,16 @@ class Moments:
     def where(self, keep: Mask | slice) -> "Moments":
         parts = (self.steps[keep], self.counts[keep], self.means[keep], self.variances[keep])
         return Moments(*parts, self.positions)
+
+    @functools.cached_property
+    def usual(self) -> "Moments":
+        """Without wild batches: one of those says nothing of how the data is scaled."""
+        return self.where(is_usual(np.sqrt((self.means**2 + self.variances).sum(axis=1))))
+
+    @property
+    def curve(self) -> ScalarHistory:
+        """The means of the first quantity."""
+        return ScalarHistory("", self.steps, self.means[:, :1].ravel())
 
     @functools.cached_property
     def _pooled(self) -> tuple[Array, Array, Array]:
@@ -130,6 +142,9 @@ class Head:
 
     labels: Data
     output: Data
+    name: str  # of the output's layer, as the views have it
+    # The loss of the best constant prediction, as it was recorded and as the tab draws it.
+    baseline: float
 
     @property
     def loss(self) -> str:
@@ -138,10 +153,6 @@ class Head:
     def has(self, switch: str) -> bool:
         """Whether a setting of the loss, such as `from_logits`, is on."""
         return self.labels.row.setting(switch) == "True"
-
-    @property
-    def name(self) -> str:
-        return self.output.row.layer or "the model"
 
     @property
     def is_classifier(self) -> bool:
@@ -173,39 +184,40 @@ class Head:
         return self.labels.part(task.DATA_LOSS)
 
     @functools.cached_property
-    def constant_losses(self) -> Moments:
-        """The loss that the best constant prediction has on each record's batch."""
+    def doubt(self) -> float:
+        """The baseline's standard error, from how a constant's loss varies between batches."""
         labels = self.labels.features
         if self.loss in task.ROBUST:
-            known = self.labels.part(task.CONSTANT_LOSS)
-            return known if self.labels.examples >= task.FEWEST_FOR_MEDIAN else known.where(_NONE)
-        if labels is self.labels.whole or self.labels.row.setting("axis") not in ("", "-1"):
-            return labels.where(_NONE)
-        smoothing = float(self.labels.row.setting("label_smoothing") or 0)
-        values = task.constant_loss(
-            self.loss, smoothing, labels.mean, labels.means, labels.variances
-        )
-        found = Moments(labels.steps, labels.counts[:, :1], values[:, None], 0 * values[:, None])
-        return found.where(np.isfinite(values))
+            each = self.labels.part(task.CONSTANT_LOSS).curve.values
+        else:
+            each = task.constant_loss(self.loss, 0, labels.mean, labels.means, labels.variances)
+        each = each[-task.BASELINE_RECORDS :]
+        share = np.std(each) / np.mean(each) / np.sqrt(len(each)) if len(each) else 0
+        return float(np.nan_to_num(share * self.baseline))
 
     @functools.cached_property
     def floor(self) -> float:
         """A bound below the loss of a perfect model, which soft labels keep above zero."""
-        labels = self.labels.features
-        if self.loss not in (task.BINARY[0], task.CATEGORICAL[0]) or not self.constant_losses:
+        labels, is_binary = self.labels.whole, self.loss == task.BINARY[0]
+        if not (is_binary or self.loss == task.CATEGORICAL[0]):
             return 0.0
         smoothing = float(self.labels.row.setting("label_smoothing") or 0)
-        classes = 2 if self.loss in task.BINARY else len(labels.mean)
-        mean = labels.mean * (1 - smoothing) + smoothing / classes
-        squares = mean**2 + labels.variance * (1 - smoothing) ** 2
-        if self.loss in task.BINARY:
-            return float(4 * np.log(2) * np.mean(mean - squares))  # a parabola under the entropy
-        if len(labels.mean) != self.labels.width:
-            return 0.0
-        return float(max(-np.log(squares.sum()), 0))  # the collision entropy
+        classes = 2 if is_binary else self.labels.width or 1
+        mean = labels.value * (1 - smoothing) + smoothing / classes
+        square = mean**2 + (labels.spread * (1 - smoothing)) ** 2
+        if is_binary:
+            return float(max(4 * np.log(2) * (mean - square), 0))  # a parabola under the entropy
+        return float(max(-np.log(square / mean), 0))  # the collision entropy
 
-
-_NONE = slice(0)
+    @property
+    def gives_one_answer(self) -> bool:
+        """Whether the last outputs hardly vary from example to example, beside the labels."""
+        labels = self.labels.features
+        outputs = self.output.part(task.FEATURES).where(slice(-2, None))
+        variance = np.mean(outputs.variances) if outputs else np.nan
+        if self.has("from_logits"):
+            variance *= labels.variance.mean() ** 2  # the slope of a sigmoid or softmax, squared
+        return bool(variance < _SAME_FOR_ALL * labels.variance.mean())
 
 
 def inputs_of(evidence: Evidence) -> list[Data]:
@@ -215,15 +227,15 @@ def inputs_of(evidence: Evidence) -> list[Data]:
 
 def heads_of(evidence: Evidence) -> list[Head]:
     """Those that have records."""
-    table = evidence.labels_and_outputs
+    table, heads = evidence.labels_and_outputs, []
     named = {row.name: Data(row, table, evidence.task) for row in table.rows}
-    return [
-        Head(labels, output)
-        for name, labels in named.items()
-        if labels.row.loss
-        and (output := named.get(task.OUTPUT + name.removeprefix(task.LABEL)))
-        and labels.whole
-    ]
+    for name, labels in named.items():
+        suffix = name.removeprefix(task.LABEL)
+        if labels.row.loss and (output := named.get(task.OUTPUT + suffix)) and labels.whole:
+            curve = evidence.curves.get(tags.TASK_BASELINE + suffix)
+            layer = evidence.outline.tensor(output.row.layer) or "the model"
+            heads.append(Head(labels, output, layer, curve.values[-1] if curve else math.nan))
+    return heads
 
 
 def rows_of_part(evidence: Evidence, part: str) -> list[tuple[Row, Moments]]:

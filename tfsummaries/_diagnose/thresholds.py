@@ -1,6 +1,6 @@
 """The numbers that a user can replace. docs/diagnosis.md gives the reason for each.
 
-The rules' other constants stand beside the code that uses them.
+The other constants stand beside the code that uses them.
 """
 
 import dataclasses
@@ -18,7 +18,7 @@ class Thresholds:
     fair_trial_steps: float = 100
     fitted_share: float = 0.15
     poor_share: float = 0.6
-    unlearnt_share: float = 0.95
+    unlearnt_share: float = 0.99
     input_scale_factor: float = 20
     target_scale_factor: float = 100
     offset_factor: float = 10

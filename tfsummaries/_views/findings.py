@@ -1,94 +1,99 @@
 """`tfsummaries.diagnose`, and findings as plain text, HTML and JSON."""
 
 import json
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
-from tfsummaries._core.blocks import Outline
 from tfsummaries._core.tags import training_run
 from tfsummaries._core.text import printable
-from tfsummaries._diagnose import diagnose_runs
-from tfsummaries._diagnose.finding import NOT_CHECKED, Finding, has_not_learnt, problems
+from tfsummaries._diagnose import Diagnosis, Finding, diagnose_runs
+from tfsummaries._diagnose.finding import SEVERITIES
 from tfsummaries._diagnose.thresholds import with_overrides
 from tfsummaries._read import Logdirs, Run
 from tfsummaries._views.display import block_name, card, cell_output, escape, folded_list, wrap
 from tfsummaries._views.opening import Feedback, Patterns, open_runs
 
 _MOST_CONSEQUENCES = 6
+_WITHOUT_WARNINGS = {
+    "sound": "no problems found",
+    "doubtful": "no warnings",
+    "unlearnt": "no warnings, but it has hardly learnt",
+    "unknown": "not judged",
+}
 
 
 class Findings(list[Finding]):
-    """A list that shows as `doctor` prints it.
+    """A list that shows as `doctor` prints it, with how each run went.
 
-    Those of `runs` without a finding say so, apart from `evaluations`: their training run's verdict
-    covers them, and "no problems found" must not be the last word on a model that has some.
+    `evaluations` without a finding are not shown: their training run's verdict covers them.
     """
 
-    def __init__(
-        self,
-        findings: Iterable[Finding] = (),
-        runs: Mapping[str, Outline | None] | None = None,
-        evaluations: Collection[str] = (),
-    ) -> None:
-        super().__init__(findings)
-        outlines = runs or {}
-        self._runs, self._evaluations = tuple(outlines), tuple(evaluations)
-        every = [found for cause in self for found in (cause, *cause.consequences)]
-        self._blocks = {(f.run, f.block): block_name(outlines.get(f.run), f.block) for f in every}
+    def __init__(self, diagnoses: Sequence[Diagnosis], evaluations: Collection[str] = ()) -> None:
+        super().__init__(finding for diagnosis in diagnoses for finding in diagnosis.with_note())
+        self.sort(key=lambda finding: SEVERITIES.index(finding.severity))
+        shown = {d.run: d for d in diagnoses if d.findings or d.run not in evaluations}
+        names = dict.fromkeys([*(finding.run for finding in self), *shown])
+        self._shown = [shown[name] for name in names if name in shown]
 
     def __repr__(self) -> str:
-        sections = [self._text(run, found) for run, found in self._by_run().items()]
-        return "\n\n".join(sections) or "No problems found."
+        return "\n\n".join(format_diagnosis(d, _summary(d)) for d in self._shown)
 
     def _repr_html_(self) -> str:
         return cell_output(self.as_html())
 
     def as_html(self) -> str:
         parts = []
-        for run, found in self._by_run().items():
-            name = "" if run == "." else f"{run}: "
-            parts += [f"<p><b>{escape(name + verdict(found))}</b></p>\n", *map(self._card, found)]
-        return "".join(parts) or "<p><b>No problems found.</b></p>\n"
+        for diagnosis in self._shown:
+            name = "" if diagnosis.run == "." else f"{diagnosis.run}: "
+            parts.append(f"<p><b>{escape(name + verdict(diagnosis))}</b></p>\n")
+            parts += [_card(diagnosis, finding) for finding in diagnosis.findings]
+            parts += [f"<p>{escape(line)}</p>\n" for line in _summary(diagnosis)]
+        return "".join(parts)
 
-    def _by_run(self) -> dict[str, list[Finding]]:
-        names = (*(finding.run for finding in self), *self._runs)
-        by_run = {name: [finding for finding in self if finding.run == name] for name in names}
-        return {
-            name: found
-            for name, found in by_run.items()
-            if name not in self._evaluations or any(f.rule != NOT_CHECKED for f in found)
-        }
 
-    def _text(self, run: str, findings: Sequence[Finding]) -> str:
-        """One run's verdict, and under it each finding with its consequences."""
-        lines = [f"{printable(run)}: {verdict(findings)}"]
-        for finding in findings:
-            if finding.rule == NOT_CHECKED:
-                lines += wrap(finding.message, "  ")
-                continue
-            lines.append(f"  {finding.severity}: {self._headline(finding, run)}")
-            lines += wrap(finding.message, "    ")
-            shown = finding.consequences[:_MOST_CONSEQUENCES]
-            lines += [f"    also explains: {self._headline(effect, run)}" for effect in shown]
-            if hidden := len(finding.consequences) - len(shown):
-                lines.append(f"    and {hidden} more")
-        return "\n".join(lines)
+def verdict(diagnosis: Diagnosis) -> str:
+    severities = [finding.severity for finding in diagnosis.findings]
+    counts = {word: severities.count(word) for word in ("error", "warning")}
+    if parts := [f"{n} {word}{'s' * (n > 1)}" for word, n in counts.items() if n]:
+        return ", ".join(parts)
+    if not diagnosis.rules_run:
+        return "nothing to check"
+    has_notes = diagnosis.verdict == "sound" and diagnosis.findings
+    return _WITHOUT_WARNINGS["doubtful" if has_notes else diagnosis.verdict]
 
-    def _card(self, finding: Finding) -> str:
-        if finding.rule == NOT_CHECKED:
-            return f'<p style="opacity: .7; font-size: 90%">{escape(finding.message)}</p>\n'
-        effects = [self._headline(effect, finding.run) for effect in finding.consequences]
-        heading = f"{finding.severity}: {self._headline(finding, finding.run)}"
-        also = folded_list("What else it explains", effects)
-        return card(finding.severity, heading, finding.message, also)
 
-    def _headline(self, finding: Finding, run: str) -> str:
-        block = self._blocks.get((finding.run, finding.block), finding.block)
-        place = f" in {block}" if block else ""
-        if finding.name and finding.name != finding.block:
-            place += f" ({finding.name})"
-        step = "" if finding.step is None else f", step {finding.step}"
-        elsewhere = "" if finding.run == run else f" of {finding.run}"
-        return printable(f"{finding.rule}{place}{step}{elsewhere}")
+def format_diagnosis(diagnosis: Diagnosis, summary: Sequence[str] = ()) -> str:
+    """The verdict, and each finding with its consequences. No control codes, no last newline."""
+    lines = [f"{printable(diagnosis.run)}: {verdict(diagnosis)}"]
+    for finding in diagnosis.findings:
+        lines.append(f"  {finding.severity}: {_headline(diagnosis, finding)}")
+        lines += wrap(finding.message, "    ")
+        shown = finding.consequences[:_MOST_CONSEQUENCES]
+        lines += [f"    also explains: {_headline(diagnosis, effect)}" for effect in shown]
+        if hidden := len(finding.consequences) - len(shown):
+            lines.append(f"    and {hidden} more")
+    return "\n".join([*lines, *(line for text in summary for line in wrap(text, "  "))])
+
+
+def _summary(diagnosis: Diagnosis) -> list[str]:
+    is_told = any(diagnosis.outcome in finding.message for finding in diagnosis.findings)
+    checked = diagnosis.checked and f"Checked: {', '.join(diagnosis.checked)}."
+    texts = ("" if is_told else diagnosis.outcome, checked, diagnosis.lacks)
+    return [text for text in texts if text]
+
+
+def _card(diagnosis: Diagnosis, finding: Finding) -> str:
+    effects = [_headline(diagnosis, effect) for effect in finding.consequences]
+    heading = f"{finding.severity}: {_headline(diagnosis, finding)}"
+    also = folded_list("What else it explains", effects)
+    return card(finding.severity, heading, finding.message, also)
+
+
+def _headline(diagnosis: Diagnosis, finding: Finding) -> str:
+    place = f" in {block_name(diagnosis.outline, finding.block)}" if finding.block else ""
+    if finding.name and finding.name != finding.block:
+        place += f" ({diagnosis.outline.tensor(finding.name)})"
+    elsewhere = "" if finding.run == diagnosis.run else f" of {finding.run}"
+    return printable(f"{finding.rule}{place}, step {finding.step}{elsewhere}")
 
 
 def diagnose(
@@ -109,35 +114,19 @@ def diagnose(
 
     Returns:
         A list of findings, most likely cause first, that prints as text and shows as HTML in a
-        notebook. Each has `run`, `rule`, `severity`, `block`, `name`, `step` and `message`, and
-        holds the findings that it explains in `consequences`. A healthy run has notes at most.
+        notebook, with how each run went. Each is a `Finding`, and holds those that it explains in
+        `consequences`. A healthy run has notes at most. So may one that could not be judged: its
+        `not_checked` note says so.
     """
     with_overrides(thresholds)  # a bad one fails before the reading
     return findings_of(open_runs(logdir, run, tag_patterns, Feedback()), thresholds)
 
 
 def findings_of(runs: Mapping[str, Run], thresholds: Mapping[str, float] | None = None) -> Findings:
-    # Both before the diagnosis drops the indexes.
-    outlines = {name: run.outline for name, run in runs.items()}
+    # Before the diagnosis drops the indexes.
     evaluations = {name for name, run in runs.items() if training_run(name, runs, run.kinds())}
-    return Findings(diagnose_runs(runs, thresholds), outlines, evaluations)
-
-
-def format_findings(findings: Sequence[Finding], runs: Iterable[str] = ()) -> str:
-    """The findings run by run, with no control codes and no newline at the end."""
-    return repr(Findings(findings, dict.fromkeys(runs)))
+    return Findings(list(diagnose_runs(runs, thresholds).values()), evaluations)
 
 
 def findings_json(findings: Sequence[Finding]) -> str:
     return json.dumps([finding.as_dict() for finding in findings], indent=2, allow_nan=False)
-
-
-def verdict(findings: Sequence[Finding]) -> str:
-    severities = [finding.severity for finding in problems(findings)]
-    counts = {word: severities.count(word) for word in ("error", "warning")}
-    parts = [f"{n} {word}{'s' * (n > 1)}" for word, n in counts.items() if n]
-    if any(finding.evidence.get("rules_run") == 0 for finding in findings):
-        return "nothing to check"
-    if not parts and has_not_learnt(findings):
-        return "no warnings, but it has hardly learnt"
-    return ", ".join(parts) or "no problems found"

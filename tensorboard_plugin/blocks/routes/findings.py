@@ -9,13 +9,25 @@ from tensorboard_plugin.blocks.runs.pool import RunPool
 from tfsummaries._core import task
 from tfsummaries._core.schema import INPUTS, PATHS
 from tfsummaries._core.tags import training_run
-from tfsummaries._diagnose import Finding, diagnose_run
-from tfsummaries._diagnose.causes import fold_evaluation
-from tfsummaries._diagnose.finding import has_not_learnt
-from tfsummaries._diagnose.rules import RULES
+from tfsummaries._diagnose import Finding, diagnose_run, fold_evaluation
+from tfsummaries._diagnose.causes import RESULT
 
 MOST_CELLS = 1_000_000  # Steps times tensors. The rules hold several numbers for each.
 one_at_a_time = threading.RLock()  # of the requests that hold an excerpt
+
+# Where a rule's evidence is to be seen: in a panel of the Task view, or else as a statistic.
+_PANELS = {
+    "labels": ("output_mismatch", "target_scale", "data_order"),
+    "inputs": ("input_scale", "split_mismatch"),
+    "losses": ("penalty_dominates", "no_nonlinearity", "batch_norm_lag", "overfitting", *RESULT),
+}
+_STATISTICS = {
+    "dead_units": "dead_fraction",
+    "saturation": "saturated_fraction",
+    "update_too_small": "update_ratio",
+    "update_too_large": "update_ratio",
+    "float16_range": "subnormal_fraction",
+}
 
 
 class Excerpts(Mapping[str, Any]):
@@ -57,17 +69,14 @@ def findings(pool: RunPool, name: str, runs: Excerpts | None = None) -> dict[str
 def _diagnose(name: str, relatives: list[str], runs: Excerpts) -> dict[str, Any]:
     """An evaluation's NaN is listed under the fault of its training run, where that has one."""
     training = training_run(name, relatives, runs[name].kinds()) or name
-    own = diagnose_run(runs[name], runs=runs)
-    found = list(own.findings)
-    has_error = bool(found) and found[0].severity == "error"
+    own = found = diagnose_run(runs[name], runs=runs)
+    has_error = any(finding.severity == "error" for finding in own.findings)
     if has_error and training != name:
-        if causes := list(diagnose_run(runs[training], runs=runs).findings):
-            fold_evaluation(causes, found)
+        _, found = fold_evaluation(diagnose_run(runs[training], runs=runs), own)
     elif has_error:
         for other in (other for other in relatives if other != name):
-            evaluates = training_run(other, relatives, runs[other].kinds()) == name
-            if evaluates and (effects := list(diagnose_run(runs[other], runs=runs).findings)):
-                fold_evaluation(found, effects)
+            if training_run(other, relatives, runs[other].kinds()) == name:
+                found, _ = fold_evaluation(found, diagnose_run(runs[other], runs=runs))
             runs.release(other)
     notes = []
     if (chosen := runs[name].chosen) is not None:
@@ -75,33 +84,35 @@ def _diagnose(name: str, relatives: list[str], runs: Excerpts) -> dict[str, Any]
             f"From {len(chosen):,} steps of this long run, among them its peaks and its first "
             "non-finite value. “tfsummaries doctor” reads them all."
         )
-    if len(found) < len(own.findings):
+    if is_inherited := len(found.findings) < len(own.findings):
         notes.append(f"Its non-finite values follow from the fault of “{training}”.")
     return {
-        "findings": [_for_page(finding, runs[name]) for finding in found],
+        "findings": [_for_page(finding, runs[name]) for finding in found.findings],
+        "verdict": own.verdict,
+        "outcome": own.outcome,
+        "checked": own.checked,
         "skipped": dict(own.skipped),
         "note": " ".join(notes),
-        "inherited": len(found) < len(own.findings),
+        "inherited": is_inherited,
     }
 
 
 def _for_page(finding: Finding, run: Any) -> dict[str, Any]:
     """With where its evidence is to be seen."""
-    rule = RULES[finding.rule]
+    statistic = _STATISTICS.get(finding.rule, "l2_norm")
     merges = {row.name: row.merge for row in run.rows("activation", PATHS)}
     data = {row.name for row in run.rows("activation", INPUTS)}
-    shows = rule.shows
+    shows = next((panel for panel, rules in _PANELS.items() if finding.rule in rules), "")
     if finding.name in data - {row.name for row in run.rows(finding.kind)}:
         shows = "labels" if finding.name.startswith((task.LABEL, task.OUTPUT)) else "inputs"
     spikes = (step for key, step in finding.evidence.items() if key.startswith("step_"))
     return {
         **finding.as_dict(),
-        "kind": finding.kind if finding.name else rule.kind,
-        "statistic": rule.statistic,
+        "kind": "update" if statistic == "update_ratio" and not finding.name else finding.kind,
+        "statistic": statistic,
         "shows": shows,
         "merge": merges.get(finding.name, "") if finding.rule == "residual_imbalance" else "",
         "block_label": run.outline.block(finding.block),
-        "unlearnt": has_not_learnt([finding]),
         "steps": [int(step) for step in spikes] if finding.rule == "spike" else [],
         "consequences": [_for_page(effect, run) for effect in finding.consequences],
     }

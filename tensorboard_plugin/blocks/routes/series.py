@@ -15,7 +15,7 @@ from tensorboard_plugin.blocks.runs.pool import CACHE_BYTES, OpenRun, RunPool
 from tfsummaries._core import schema
 from tfsummaries._core.schema import PATHS, STATS, TRACES, Row
 from tfsummaries._core.statistics import COUNTS, RATIO, STATISTICS, TABLE
-from tfsummaries._diagnose.evidence import listing
+from tfsummaries._core.text import listing
 from tfsummaries._read import Series
 from tfsummaries._views import thinning
 from tfsummaries._views.thinning import Indexes, MarkedValues, nearest

@@ -56,8 +56,9 @@ def _summarise(pool: RunPool, phases: Sequence[str], runs: Excerpts) -> dict[str
     diagnoses = [findings(pool, name, runs) for name in phases]
     found = [finding for diagnosis in diagnoses for finding in diagnosis["findings"]]
     first = next((f for worst in _SEVERITIES for f in found if f["severity"] == worst), None)
+    verdict = diagnoses[0]["verdict"]
     # That a model has not learnt may be only a note, but such a run is not a healthy one.
-    first = first or next((f for f in found if f["unlearnt"]), None)
+    first = first or next(iter(found if verdict == "unlearnt" else ()), None)
     main = runs[phases[0]]
     held_out = [name for name in phases if split_run(name)[1] not in (TRAIN, "")]
     losses = {
@@ -68,13 +69,13 @@ def _summarise(pool: RunPool, phases: Sequence[str], runs: Excerpts) -> dict[str
         validation = runs[min(held_out, key=lambda name: split_run(name)[1] != "validation")]
         losses["validation_loss"] = _last(validation, [validation.best_tag(LOSS)])
     layered = [name for name in phases if runs[name].kinds()]
-    judged = layered or any(losses.values())
-    health = "fine" if judged else "unknown"
+    health = {"unknown": "unknown", "unlearnt": "warning"}.get(verdict, "fine")
     if first:
         health = "error" if first["severity"] == "error" else "warning"
     return {
         "health": health,
         "finding": first,
+        "outcome": diagnoses[0]["outcome"],
         "layered": layered,
         "settings": {name: str(value) for name, value in main.hparams().items()},
         **losses,

@@ -14,7 +14,6 @@ from tfsummaries._record.host.measurement import Measurement
 
 _MOST_ROWS = 100  # of one tensor's features or classes; beyond that, neighbours share a row
 _FEWEST_EXAMPLES = 4  # figures by feature of fewer would come close to the examples themselves
-_REMEMBERED = 64  # records whose labels make the baseline
 _PLAN = Row(task.row_name(task.PLAN, "fit"))
 
 
@@ -50,7 +49,8 @@ class TaskComposer:
         if name not in figures or label.setting("axis") not in ("", "-1"):
             return np.nan
         own = figures[name][1]
-        recent = self._recent.setdefault((name, len(own)), collections.deque(maxlen=_REMEMBERED))
+        empty = collections.deque[Array](maxlen=task.BASELINE_RECORDS)
+        recent = self._recent.setdefault((name, len(own)), empty)
         if np.isfinite(own).all():
             recent.append(own)
         if not recent:

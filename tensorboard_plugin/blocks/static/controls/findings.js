@@ -7,7 +7,16 @@ import { stepIndex } from "../charts/cursor.js";
 import { state, update } from "../state.js";
 
 /** @import { Context, Finding } from "../types.js" */
-/** @typedef {{findings: Finding[], skipped: Record<string, string>, note: string, inherited: boolean}} Diagnosis */
+/**
+ * @typedef {object} Diagnosis
+ * @property {Finding[]} findings
+ * @property {keyof typeof SIGNS} verdict
+ * @property {string} outcome How the run went, or why that cannot be told.
+ * @property {string[]} checked
+ * @property {Record<string, string>} skipped
+ * @property {string} note
+ * @property {boolean} inherited
+ */
 
 /**
  * Where something is to be seen.
@@ -17,6 +26,7 @@ import { state, update } from "../state.js";
 
 const RECORDS_AROUND = 15; // an incident, on either side
 const MOST_SPIKES_FOLDED = 6;
+const SIGNS = { sound: "✓", doubtful: "~", unlearnt: "!", unknown: "?" };
 
 /** A selector for what to scroll to once it is drawn. */
 let awaited = "";
@@ -154,10 +164,11 @@ function entry(context, finding) {
  * @param {Diagnosis} diagnosis
  */
 function show(context, node, diagnosis) {
-  const { findings, skipped, note, inherited } = diagnosis;
+  const { findings, verdict, outcome, checked, skipped, note, inherited } = diagnosis;
   const row = (/** @type {Finding} */ finding) => entry(context, finding);
   const unchecked = Object.entries(skipped).map(([rule, need]) => `${words(rule)} (no ${need})`);
   const total = findings.reduce((sum, finding) => sum + 1 + finding.consequences.length, 0);
+  const isTold = findings.some(({ message }) => message.includes(outcome));
   const listed = expanded
     ? findings.flatMap((finding) => [
         row(finding),
@@ -179,16 +190,18 @@ function show(context, node, diagnosis) {
       !inherited &&
       div(
         "verdict",
-        span("severity fine", "✓"),
-        "The diagnosis finds nothing wrong.",
+        span("severity fine", SIGNS[verdict]),
+        span("", verdict === "unknown" ? outcome : `No warnings. ${outcome}`),
         !expanded && unchecked.length > 2 && span("note", `${unchecked.length} rules had no data.`),
       ),
     ...listed,
+    expanded && total > 0 && !isTold && div("note", outcome),
+    expanded && checked.length > 0 && div("note", `Checked: ${checked.join(", ")}.`),
     (expanded || !total) && note && div("note", note),
     expanded && unchecked.length > 0 && div("note", `Not checked: ${unchecked.join(", ")}.`),
   );
   node.classList.toggle("expanded", expanded);
-  fill(node, list, (total > 0 || unchecked.length > 0) && more);
+  fill(node, list, total + checked.length + unchecked.length > 0 && more);
 }
 
 /** @param {Context} context */

@@ -11,6 +11,7 @@ import { capital, words } from "../format.js";
  * @typedef {object} Summary
  * @property {"error" | "warning" | "fine" | "unknown" | "unread" | "failed"} health
  * @property {import("../types.js").Finding | null} [finding]
+ * @property {string} [outcome] How it went, or why that cannot be told.
  * @property {string[]} [layered] Its runs that have per-layer data.
  * @property {Record<string, string>} [settings]
  * @property {FinalLoss} [loss]
@@ -22,8 +23,8 @@ const PAUSE_MS = 700; // The picture comes first.
 const MARKS = {
   error: ["✕", ""],
   warning: ["!", ""],
-  fine: ["✓", "The diagnosis finds nothing wrong"],
-  unknown: ["?", "It has no loss and no per-layer data to judge"],
+  fine: ["✓", ""],
+  unknown: ["?", ""],
   unread: ["·", "A large run: open it, or the Runs view, for its diagnosis"],
   failed: ["?", ""],
 };
@@ -87,10 +88,10 @@ export function opened({ name }) {
 export function healthMark(summary) {
   if (!summary) return el("span", { class: "health" });
   const [sign, meaning] = MARKS[summary.health];
-  const { finding, failure } = summary;
+  const { finding, failure, outcome } = summary;
   const title = finding
     ? `${capital(words(finding.rule))}: ${finding.message}`
-    : (failure ?? meaning);
+    : (failure ?? outcome ?? meaning);
   return el(
     "span",
     { class: `health ${summary.health}`, role: "img", "aria-label": title, title },

@@ -90,6 +90,7 @@ function row(context, { name, label, runs }, settings) {
     healthMark(summary),
     clipped(name === "." ? runs[0] : label, name),
   );
+  const unjudged = summary?.health === "unknown" ? "not judged" : "";
   const verdict = finding
     ? button(
         "first-finding",
@@ -101,7 +102,7 @@ function row(context, { name, label, runs }, settings) {
       )
     : span(
         "note",
-        summary?.failure ?? (!layered ? "…" : layered.length ? "" : "no per-layer data"),
+        summary?.failure ?? (!layered ? "…" : !layered.length ? "no per-layer data" : unjudged),
       );
   return el(
     "tr",
@@ -110,7 +111,7 @@ function row(context, { name, label, runs }, settings) {
       "data-name": name,
     },
     el("th", { scope: "row" }, head),
-    el("td", { class: "text", title: finding?.message }, verdict),
+    el("td", { class: "text", title: finding?.message ?? summary?.outcome }, verdict),
     lossCell(summary?.loss),
     lossCell(summary?.validation_loss),
     ...settings.map((key) =>

@@ -6,8 +6,9 @@ import numpy as np
 
 from tfsummaries._core.arrays import Array, Ints
 from tfsummaries._core.schema import Row
-from tfsummaries._diagnose.case import Case, NoData
+from tfsummaries._diagnose.case import Case
 from tfsummaries._diagnose.evidence import KindHistory, largest
+from tfsummaries._diagnose.observation import NoData
 from tfsummaries._read import group_by
 
 FEWEST_LAYERS = 2

@@ -8,17 +8,19 @@ import numpy as np
 from tfsummaries._core.arrays import Ints, Mask
 from tfsummaries._core.schema import Row
 from tfsummaries._core.tags import GRADIENT_NORM, LOSS
-from tfsummaries._diagnose.case import BACKWARD_KINDS, Case, NoData, Span, Stage, Symptom, symptom
-from tfsummaries._diagnose.evidence import listing
+from tfsummaries._core.text import listing
+from tfsummaries._diagnose.case import BACKWARD_KINDS, Case
+from tfsummaries._diagnose.evidence import VALIDATION_LOSS
+from tfsummaries._diagnose.observation import NoData, Observation, Place, Span, seen
 
-_CULPRITS = "a log, a square root, a division or an overflow"
+_UNPLACED = "non_finite/unplaced"
 
 
 @dataclasses.dataclass(frozen=True)
 class Birth:
-    place: tuple[str, Row] | str
+    name: str  # of the observation
+    place: Place
     story: str
-    advice: str = ""
     evidence: Mapping[str, float] = dataclasses.field(default_factory=dict)
 
 
@@ -61,46 +63,41 @@ class Scene:
         narrow = self.row("activation", activation).dtype == "float16"
         return narrow and self.counts("activation", activation).get("inf_count", 0) > 0
 
-    def blame(self, part: str, number: int, story: str, advice: str) -> Birth:
+    def called(self, part: str, number: int) -> str:
+        return self.case.called(self.row(part, number))
+
+    def blame(self, where: str, part: str, number: int, story: str) -> Birth:
         place = (self.case.tensors(part).kind, self.row(part, number))
-        return Birth(place, story, advice, self.counts(part, number))
+        return Birth(f"non_finite/{where}", place, story, self.counts(part, number))
 
 
-def non_finite(case: Case) -> Iterator[Symptom]:
+def non_finite(case: Case) -> Iterator[Observation]:
     curves = case.evidence.curves
     if not (any(case.evidence.tensors.values()) or curves[LOSS] or curves[GRADIENT_NORM]):
         raise NoData("loss or tensors")
     yield from _masks(case)
     steps = np.setdiff1d(case.broken_steps, overflows := _unmarked_overflows(case))
     if len(overflows):
-        message = (
-            f"Gradients overflow on {len(overflows)} recorded steps and training goes on, as it "
-            "does under loss scaling. If the run uses none, look at those batches."
+        text = (
+            f"Gradients overflow on {len(overflows)} recorded steps and training goes on. That is "
+            "normal under loss scaling, and not without it."
         )
-        first = int(overflows[0])
-        span = Span(first, first, first, severity="note")
-        yield symptom(span, Stage.NON_FINITE, "", message, steps=len(overflows))
+        yield seen("harmless", Span.at(overflows, 0), "", text, "overflows", steps=len(overflows))
     if len(steps):
         yield _first_fault(Scene(case, int(steps[0]), case.faults))
 
 
-def _first_fault(scene: Scene) -> Symptom:
-    step = scene.step
-    earliest = _earliest_step(scene)
+def _first_fault(scene: Scene) -> Observation:
+    step, earliest = scene.step, _earliest_step(scene)
     birth = _in_weights(scene, earliest == step) or _in_forward(scene) or _in_loss(scene)
     birth = birth or in_backward(scene) or _in_update(scene)
-    sentences = [birth.story, birth.advice]
+    name, text = birth.name, birth.story
     if earliest < step:
         since = f"the clean record of step {earliest - 1}" if earliest else "the start"
-        sentences.append(
-            f"Only an interval is known: it began between {since} and step {step}, perhaps "
-            "elsewhere. Record with flight_recorder=True to get the step and the layer of birth."
-        )
-    span = Span(step, earliest, step, severity="error")
-    message = " ".join(filter(None, sentences))
-    evidence = {**birth.evidence, "earliest_step": earliest}
-    stage = Stage.SETUP if scene.bad("input") and not scene.bad("weight") else Stage.NON_FINITE
-    return symptom(span, stage, birth.place, message, **evidence)
+        text += f" It began between {since} and step {step}, perhaps elsewhere."
+        name = name if name == "bad_input" else _UNPLACED
+    span = Span(step, earliest, step)
+    return seen(name, span, birth.place, text, **birth.evidence, earliest_step=earliest)
 
 
 def _earliest_step(scene: Scene) -> int:
@@ -110,7 +107,8 @@ def _earliest_step(scene: Scene) -> int:
         return scene.step
     witnesses = [case.tensors(kind).steps for kind in ("gradient", "update") if case.tensors(kind)]
     witnesses = witnesses or [t.steps for t in case.evidence.tensors.values() if t]
-    steps = np.concatenate(witnesses or [c.steps for c in case.evidence.curves.values()])
+    curves = (curve for role, curve in case.evidence.curves.items() if role != VALIDATION_LOSS)
+    steps = np.concatenate(witnesses or [curve.steps for curve in curves])
     earlier = steps[steps < scene.step]
     return int(earlier.max()) + 1 if len(earlier) else min(0, scene.step)
 
@@ -118,42 +116,36 @@ def _earliest_step(scene: Scene) -> int:
 def _in_weights(scene: Scene, exact: bool) -> Birth | None:
     if not (bad := scene.bad("weight")):
         return None
-    row, total = scene.row("weight", bad[0]), len(scene.case.tensors("weight").rows)
+    names, total = [scene.called("weight", n) for n in bad], len(scene.case.tensors("weight").rows)
     if exact:
-        story = f"{row.name} holds {scene.contents('weight', bad[0])} before step {scene.step}."
-        advice = "Check the initialiser, the checkpoint, and whatever assigns to the weights."
-        return scene.blame("weight", bad[0], story, advice)
+        story = f"{names[0]} holds {scene.contents('weight', bad[0])} before step {scene.step}."
+        return scene.blame("weight", "weight", bad[0], story)
     story = (
         f"By step {scene.step}, {len(bad)} of {total} weights hold NaN or infinity "
-        f"({listing(scene.row('weight', number).name for number in bad)})."
+        f"({listing(names)})."
     )
     # A backward pass carries it to earlier layers only, so the last one is nearest its source.
     if bad[-1] < total - 1:
-        return scene.blame("weight", bad[-1], story, "")
-    return Birth("", story, evidence={"weights": len(bad)})
+        return scene.blame("unplaced", "weight", bad[-1], story)
+    return Birth(_UNPLACED, "", story, {"weights": len(bad)})
 
 
 def _in_forward(scene: Scene) -> Birth | None:
     if bad := scene.bad("input"):
-        row = scene.row("input", bad[0])
-        story = f"The input '{row.name}' holds {scene.contents('input', bad[0])}"
-        advice = "Check that batch and the input pipeline."
-        return Birth(
-            row.name, f"{story} at step {scene.step}.", advice, scene.counts("input", bad[0])
-        )
+        name = scene.row("input", bad[0]).name
+        story = f"The input '{name}' holds {scene.contents('input', bad[0])} at step {scene.step}."
+        return Birth("bad_input", name, story, scene.counts("input", bad[0]))
     if not (bad := scene.bad("activation")):
         return None
-    row = scene.row("activation", bad[0])
     story = (
-        f"{row.name} is the first layer with a non-finite output at step {scene.step}: "
-        f"{scene.contents('activation', bad[0])}."
+        f"{scene.called('activation', bad[0])} is the first layer with a non-finite output at step "
+        f"{scene.step}: {scene.contents('activation', bad[0])}."
     )
-    advice = f"Look for {_CULPRITS} in it, or just ahead of it."
-    if scene.overflows(bad[0]):
-        advice = "float16 ends at 65504: scale the layer down, or compute it in float32."
-    elif bad[0] == 0 and scene.record("input") is None:
-        advice = f"Check that batch's input, then look for {_CULPRITS} in the layer."
-    return scene.blame("activation", bad[0], story, advice)
+    if bad[0] == 0 and scene.record("input") is None:
+        story += " Its input is not on record, and may have held it already."
+    return scene.blame(
+        "float16" if scene.overflows(bad[0]) else "layer", "activation", bad[0], story
+    )
 
 
 def _in_loss(scene: Scene) -> Birth | None:
@@ -163,20 +155,17 @@ def _in_loss(scene: Scene) -> Birth | None:
         return None
     story = f"The loss is {values[0]} at step {scene.step}"
     if scene.record("activation") is None:
-        advice = "No activations were recorded then, so it can come from the data or any layer."
-        return Birth(loss.tag, f"{story}.", advice, {"loss": values[0]})
-    advice = f"Check that batch's labels and sample weights, then look for {_CULPRITS} in the loss."
-    return Birth(
-        loss.tag, f"{story}, though every layer's output is finite.", advice, {"loss": values[0]}
-    )
+        story += ". No activations were recorded then, so it can come from the data or any layer."
+        return Birth(_UNPLACED, loss.tag, story, {"loss": values[0]})
+    story += ", though every layer's output is finite."
+    return Birth("non_finite/loss", loss.tag, story, {"loss": values[0]})
 
 
 def in_backward(scene: Scene) -> Birth | None:
     """The last layer that took in a finite gradient and gave out one that is not."""
-    case, start = scene.case, f"At step {scene.step}"
+    case, start, name = scene.case, f"At step {scene.step}", "non_finite/backward"
     signals, gradients = (case.tensors(kind) for kind in BACKWARD_KINDS)
     bad_signals, bad_weights = (scene.bad(kind) for kind in BACKWARD_KINDS)
-    advice = "Look there for a square root, norm, log or division at zero, also under tf.where."
     order = case.evidence.layer_order
     if bad_weights and (
         not bad_signals
@@ -185,35 +174,33 @@ def in_backward(scene: Scene) -> Birth | None:
     ):
         last = bad_weights[-1]
         story = (
-            f"{start}, the gradient of {gradients.rows[last].name} is the first in backward "
+            f"{start}, the gradient of {scene.called('gradient', last)} is the first in backward "
             f"order that is not finite: {scene.contents('gradient', last)}."
         )
-        return scene.blame("gradient", last, story, advice)
+        return scene.blame("backward", "gradient", last, story)
     if not bad_signals:
         return None
     last, kind = bad_signals[-1], signals.kind
-    found = (
-        f"the gradient at the output of {signals.rows[last].name} has {scene.contents(kind, last)}"
-    )
+    found = f"the gradient at the output of {scene.called(kind, last)} has "
+    found += scene.contents(kind, last)
     later = np.flatnonzero(signals["count"][scene.record(kind), last + 1 :] != 0)
     if not len(later):
         story = f"{start}, the backward pass of the loss itself fails: {found}."
-        return Birth(LOSS, story, advice, scene.counts(kind, last))
+        return Birth(name, LOSS, story, scene.counts(kind, last))
     source = signals.rows[last + 1 + later[0]]
-    story = f"{start}, the backward pass of {source.name} takes in a finite gradient, and {found}."
-    return Birth((kind, source), story, advice, scene.counts(kind, last))
+    story = f"{start}, the backward pass of {case.called(source)} takes in a finite gradient, and "
+    return Birth(name, (kind, source), f"{story}{found}.", scene.counts(kind, last))
 
 
 def _in_update(scene: Scene) -> Birth:
     if not (bad := scene.bad("update")):
         tag = scene.case.evidence.curves[GRADIENT_NORM].tag
-        return Birth(tag, f"The gradient's norm is not finite at step {scene.step}.")
+        return Birth(_UNPLACED, tag, f"The gradient's norm is not finite at step {scene.step}.")
     story = (
-        f"The update of {scene.row('update', bad[0]).name} has {scene.contents('update', bad[0])} "
+        f"The update of {scene.called('update', bad[0])} has {scene.contents('update', bad[0])} "
         f"at step {scene.step}, with no sign of it in the gradients."
     )
-    advice = "Check the learning rate, the optimizer's epsilon, clipping and weight constraints."
-    return scene.blame("update", bad[0], story, advice)
+    return scene.blame("update", "update", bad[0], story)
 
 
 def _unmarked_overflows(case: Case) -> Ints:
@@ -229,16 +216,16 @@ def _unmarked_overflows(case: Case) -> Ints:
     return steps[steps < norm.steps[-1]]
 
 
-def _masks(case: Case) -> Iterator[Symptom]:
+def _masks(case: Case) -> Iterator[Observation]:
     found = [(part, int(n)) for part, mask in case.masks.items() for n in np.flatnonzero(mask)]
     if found:
         tensors, number = case.tensors(found[0][0]), found[0][1]
         first = int(np.argmax(tensors.non_finite[:, number]))
-        span = dataclasses.replace(Span.at(tensors.steps, first), severity="note")
-        message = (
-            f"{listing(case.tensors(part).rows[n].name for part, n in found)}: non-finite values "
-            "on most steps, which reach neither the loss nor a gradient. That is normal for a mask."
+        names = listing(case.called(case.tensors(part).rows[n]) for part, n in found)
+        text = (
+            f"{names}: non-finite values on most steps, which reach neither the loss nor a "
+            "gradient. That is normal for a mask."
         )
         row = tensors.rows[number]
         place = row.name if found[0][0] == "input" else (tensors.kind, row)
-        yield symptom(span, Stage.NON_FINITE, place, message)
+        yield seen("harmless", Span.at(tensors.steps, first), place, text, "masks")

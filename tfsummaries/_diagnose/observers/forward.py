@@ -1,6 +1,5 @@
 """The forward pass: signals that fade or grow, stuck units, and drowned shortcuts."""
 
-import dataclasses
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,20 +7,25 @@ import numpy as np
 from tfsummaries._core import schema
 from tfsummaries._core.arrays import Array, Mask
 from tfsummaries._core.schema import Row
-from tfsummaries._diagnose.case import Case, NoData, Span, Stage, Symptom, record_of, symptom
-from tfsummaries._diagnose.evidence import KindHistory, largest, listing, median_of_known
-from tfsummaries._diagnose.rules.depth import falls, forward_profile, levels_of, rises, trend_start
-from tfsummaries._diagnose.timeline import foremost, lasting, lasting_rows, when
+from tfsummaries._diagnose.case import Case
+from tfsummaries._diagnose.evidence import KindHistory, largest, median_of_known
+from tfsummaries._diagnose.observation import NoData, Observation, seen
+from tfsummaries._diagnose.observers.depth import (
+    falls,
+    forward_profile,
+    levels_of,
+    rises,
+    trend_start,
+)
 from tfsummaries._read import group_by
 
 _FEWEST_SAMPLES = 8  # of a channel, for its silence to mean anything
-_PROGRESS = 0.1  # of the first loss
 _TANH_LIMIT = 0.97
 # After a normalisation a branch has about this size, however small the embeddings beside it.
 _NORMALISED_RMS = 0.5
 
 
-def vanishing_activation(case: Case) -> Iterator[Symptom]:
+def vanishing_activation(case: Case) -> Iterator[Observation]:
     activations = _with_sizes(case)
     hidden = slice(_hidden_count(case, activations))  # a head may rightly start small
     # Biases soon hide the loss of signal in the rms. The spread across examples still shows it.
@@ -31,9 +35,11 @@ def vanishing_activation(case: Case) -> Iterator[Symptom]:
     start = _input_level(case, activations)
     changes = falls(np.minimum(np.column_stack([start, profile.levels()[:, hidden]]), 0))
     factor = case.limits.vanishing_activation_factor
-    if not (span := lasting(case, activations.steps, changes.sum(axis=1) >= np.log10(factor))):
+    if not (
+        span := case.timeline.lasting(activations.steps, changes.sum(axis=1) >= np.log10(factor))
+    ):
         return
-    record = record_of(activations, span)
+    record = span.record(activations.steps)
     sizes = forward_profile(case, activations, activations.rms).sizes[record, hidden]
     end = int(np.argmin(np.where(sizes > 0, sizes, np.inf)))
     before = np.fmax(10 ** start[record], largest(sizes[:end]))
@@ -43,22 +49,16 @@ def vanishing_activation(case: Case) -> Iterator[Symptom]:
         if begin > lost_by:  # that steeper fall only shrinks what is lost already
             begin = trend_start(changes[record, : lost_by + 1])
         first = activations.rows[begin]
-        message = (
+        text = (
             f"The activations' rms falls from {before:.2g} to {sizes[end]:.2g} at "
-            f"{activations.rows[end].name}, {when(span)}; the fall begins at {first.name}. "
-            "Initialise with a larger scale (He for ReLU), or add normalisation."
+            f"{case.called(activations.rows[end])}, {span}; the fall begins at "
+            f"{case.called(first)}."
         )
-        yield symptom(
-            span,
-            Stage.FADING,
-            ("activation", first),
-            message,
-            factor=before / sizes[end],
-            rms=sizes[end],
-        )
+        factor, place = before / sizes[end], ("activation", first)
+        yield seen("activations_fade", span, place, text, factor=factor, rms=sizes[end])
 
 
-def exploding_activation(case: Case) -> Iterator[Symptom]:
+def exploding_activation(case: Case) -> Iterator[Observation]:
     activations = _with_sizes(case)
     # Masked scores and large negative biases are huge on one side only, which nothing passes on.
     one_sided = activations["max"] * case.limits.exploding_activation_factor < -activations["min"]
@@ -69,29 +69,20 @@ def exploding_activation(case: Case) -> Iterator[Symptom]:
     start = np.fmax(given, 0)
     changes = rises(np.column_stack([start, levels]))
     holds = changes.sum(axis=1) >= np.log10(case.limits.exploding_activation_factor)
-    span = lasting(case, activations.steps, holds)
-    if not span or (not span.from_start and case.loss_during(span) < case.first_loss):
-        return  # a model that fits large targets has to grow
-    record = record_of(activations, span)
+    if not (span := case.timeline.lasting(activations.steps, holds)):
+        return
+    record = span.record(activations.steps)
     peak = int(np.nanargmax(sizes[record]))
     # A climb can begin well below the input's size, after layers that each shrink it a little.
     climb = np.append(np.fmin(given[record], start[record]), levels[record, : peak + 1])
     floor = np.fmax(np.fmin.accumulate(climb[::-1])[::-1], start[record] - 1.5)
     first = activations.rows[trend_start(np.diff(floor))]
-    advice = "Initialise with a smaller scale" if span.from_start else "Lower the learning rate"
-    message = (
-        f"The activations' rms grows to {sizes[record, peak]:.2g} at "
-        f"{activations.rows[peak].name}, {when(span)}; the growth begins at {first.name}. "
-        f"{advice}, or add normalisation."
+    rms, factor = sizes[record, peak], 10 ** changes[record].sum()
+    text = (
+        f"The activations' rms grows to {rms:.2g} at {case.called(activations.rows[peak])}, "
+        f"{span}; the growth begins at {case.called(first)}."
     )
-    yield symptom(
-        case.unless_fitted(span),
-        Stage.FORWARD,
-        ("activation", first),
-        message,
-        factor=10 ** changes[record].sum(),
-        rms=sizes[record, peak],
-    )
+    yield seen("activations_grow", span, ("activation", first), text, factor=factor, rms=rms)
 
 
 def _hidden_count(case: Case, activations: KindHistory) -> int:
@@ -104,7 +95,7 @@ def _hidden_count(case: Case, activations: KindHistory) -> int:
 
 
 def _with_sizes(case: Case) -> KindHistory:
-    activations = case.sound("activation")
+    activations = case.need("activation")
     if np.isnan(activations.rms).all():
         raise NoData("rms of activations")
     return activations
@@ -126,12 +117,10 @@ def _first_level(case: Case, levels: Array) -> float:
     return 0.0 if case.evidence.inputs else float(levels[0, 0])
 
 
-def dead_units(case: Case) -> Iterator[Symptom]:
-    activations = case.sound("activation")
+def dead_units(case: Case) -> Iterator[Observation]:
+    activations = case.need("activation")
     shares, channels = activations["dead_fraction"], activations["channel_count"]
-    # In the few examples at the end of an epoch, many sound channels are silent.
-    is_short = activations["count"] < median_of_known(activations["count"].T) / 2
-    shares = np.where(is_short, np.nan, shares)
+    shares = np.where(np.isin(activations.steps, case.short_batches)[:, None], np.nan, shares)
     if np.isnan(shares).all():
         raise NoData("share of dead channels")
     never_negative = np.sum(activations["min"] < 0, axis=0) == 0
@@ -145,22 +134,15 @@ def dead_units(case: Case) -> Iterator[Symptom]:
     sampled = activations["count"] >= _FEWEST_SAMPLES * channels
     telling = unlikely & (sampled | ((shares == 1) & (channels >= _FEWEST_SAMPLES)))
     holds = (shares >= case.limits.dead_share) & telling & np.array(rectified, bool)
-    # With some units left, the loss shows whether they are enough.
-    gain = case.first_loss - case.learning.at_end(case.loss)
-    harmless = gain > _PROGRESS * abs(case.first_loss) and case.harm() != "warning"
-    if spans := _stuck_spans(case, activations, shares, holds, harmless):
-        advice = (
-            "Check its bias and initialiser, lower the learning rate, or use a leaky ReLU or GELU."
-        )
-        weights = case.sound("weight")
-        if weights and not weights.norm[0, weights.matrices()][:1].all():
-            advice = "The first kernel starts as zeros: give the layers a random initialiser."
-        found = "of the channels of {} are zero for the whole batch"
-        yield _stuck_units(activations, shares, spans, found, advice)
+    words = "of the channels of {} are zero for the whole batch"
+    yield from _stuck_units(case, shares, holds, ("dead_units", "dead_layer"), words)
+    weights = case.sound("weight")
+    if weights and not weights.norm[0, weights.matrices()][:1].all():
+        yield seen("zero_kernel", case.all_along, "", "The first kernel starts as zeros.")
 
 
-def saturation(case: Case) -> Iterator[Symptom]:
-    activations = case.sound("activation")
+def saturation(case: Case) -> Iterator[Observation]:
+    activations = case.need("activation")
     shares = activations["saturated_fraction"]
     shares = np.where(np.isnan(shares), _least_saturated(activations), shares)
     if np.isnan(shares).all() and not any(row.layer_type for row in activations.rows):
@@ -168,10 +150,8 @@ def saturation(case: Case) -> Iterator[Symptom]:
     holds = shares >= case.limits.saturated_share
     holds[:, _hidden_count(case, activations) :] = False  # confident outputs are the aim
     holds &= activations["channel_count"] != 1
-    if spans := _stuck_spans(case, activations, shares, holds, case.ends_well):
-        advice = "Scale its inputs or its initial weights down, or normalise ahead of it."
-        found = "of the outputs of {} are at the function's limits, where it has no slope"
-        yield _stuck_units(activations, shares, spans, found, advice)
+    words = "of the outputs of {} are at the function's limits, where it has no slope"
+    yield from _stuck_units(case, shares, holds, ("saturation", "saturated_layer"), words)
 
 
 def _is_relu(row: Row) -> bool:
@@ -191,34 +171,22 @@ def _least_saturated(activations: KindHistory) -> Array:
     return np.where(named & bounded, np.clip(least, 0, 1), np.nan)
 
 
-def _stuck_spans(
-    case: Case, activations: KindHistory, shares: Array, holds: Mask, harmless: bool
-) -> dict[int, Span]:
-    """A model that learns well sheds some units. It may not lose a whole layer."""
-    steps, known = activations.steps, ~np.isnan(shares)
-    spans = dict(lasting_rows(case, steps, holds & (shares >= case.limits.lost_share), known))
-    for row, span in lasting_rows(case, steps, holds, known):
-        if not case.learnt(span):
-            is_note = harmless and row not in spans
-            spans[row] = dataclasses.replace(span, severity="note") if is_note else span
-    return spans
-
-
 def _stuck_units(
-    activations: KindHistory, shares: Array, spans: dict[int, Span], found: str, advice: str
-) -> Symptom:
-    number = foremost(spans)
-    row, span = activations.rows[number], spans[number]
-    during = (activations.steps >= span.step) & (activations.steps <= span.last_step)
-    share = np.nanmedian(shares[during, number])
-    others = listing(activations.rows[n].name for n in sorted(spans) if n != number)
-    also = f" (likewise {others})" if others else ""
-    message = f"{share:.0%} {found.format(row.name)}, {when(span)}{also}. {advice}"
-    place = ("activation", row)
-    return symptom(span, Stage.FORWARD, place, message, share=share, layers=len(spans))
+    case: Case, shares: Array, holds: Mask, names: tuple[str, str], words: str
+) -> Iterator[Observation]:
+    """`names` are for most of a layer's units, and for nearly all."""
+    activations = case.sound("activation")
+    steps, known = activations.steps, ~np.isnan(shares)
+    for name, cells in zip(names, (holds, holds & (shares >= case.limits.lost_share)), strict=True):
+        spans = dict(case.timeline.rows(steps, cells, known))
+        for number, span in spans.items():
+            row, during = activations.rows[number], (steps >= span.step) & (steps <= span.last_step)
+            share = median_of_known(shares[during, number])
+            text = f"{share:.0%} {words.format(case.called(row))}, {span}."
+            yield seen(name, span, ("activation", row), text, share=share, layers=len(spans))
 
 
-def residual_imbalance(case: Case) -> Iterator[Symptom]:
+def residual_imbalance(case: Case) -> Iterator[Observation]:
     paths = case.evidence.paths.without(case.broken_steps)
     if not paths:
         if any(row.layer_type for row in case.tensors("activation").rows):
@@ -232,28 +200,15 @@ def residual_imbalance(case: Case) -> Iterator[Symptom]:
         shortcuts[:, branches] = shortcut[:, None]
     shortcuts[shortcuts == 0] = np.nan
     holds = paths.rms >= case.limits.residual_factor * np.maximum(shortcuts, _floors(case))
-    found = lasting_rows(case, paths.steps, holds, ~np.isnan(shortcuts))
-    if not (spans := {row: span for row, span in found if not case.learnt(span)}):
-        return
-    number = foremost(spans)
-    row, span = paths.rows[number], spans[number]
-    branch, shortcut = (values[record_of(paths, span), number] for values in (paths.rms, shortcuts))
-    others = listing(paths.rows[n].merge for n in sorted(spans) if paths.rows[n].merge != row.merge)
-    also = f" (likewise at {others})" if others else ""
-    message = (
-        f"At {row.merge}, the path '{row.path}' is {branch / shortcut:.3g} times its shortcut "
-        f"(rms {branch:.2g} against {shortcut:.2g}), {when(span)}{also}. Scale the branch down, or "
-        "start its last layer at zero."
-    )
-    yield symptom(
-        span,
-        Stage.MERGE,
-        ("activation", row),
-        message,
-        factor=branch / shortcut,
-        branch_rms=branch,
-        shortcut_rms=shortcut,
-    )
+    for number, span in case.timeline.rows(paths.steps, holds, ~np.isnan(shortcuts)):
+        row, record = paths.rows[number], span.record(paths.steps)
+        branch, shortcut = paths.rms[record, number], shortcuts[record, number]
+        text = (
+            f"At {case.called(row.merge)}, the path '{row.path}' is {branch / shortcut:.3g} times "
+            f"its shortcut (rms {branch:.2g} against {shortcut:.2g}), {span}."
+        )
+        sizes = {"factor": branch / shortcut, "branch_rms": branch, "shortcut_rms": shortcut}
+        yield seen("loud_branch", span, ("activation", row), text, **sizes)
 
 
 def _floors(case: Case) -> Array:

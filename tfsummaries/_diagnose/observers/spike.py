@@ -1,4 +1,4 @@
-"""The course of training: a jump in the loss or in the gradient's norm."""
+"""A jump in the loss or in the gradient's norm."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -9,14 +9,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from tfsummaries._core import spikes
 from tfsummaries._core.arrays import Array
 from tfsummaries._core.schema import Row
-from tfsummaries._diagnose.case import Case, NoData, Span, Stage, Symptom, symptom
-from tfsummaries._diagnose.evidence import (
-    KindHistory,
-    ScalarHistory,
-    largest,
-    median_of_known,
-)
-from tfsummaries._diagnose.finding import Severity
+from tfsummaries._diagnose.case import Case
+from tfsummaries._diagnose.evidence import KindHistory, ScalarHistory, largest
+from tfsummaries._diagnose.observation import NoData, Observation, Place, Span, seen
 from tfsummaries._read import group_by
 
 _NEAR_STEPS = 50
@@ -43,7 +38,7 @@ class Jump:
         return float(self.curve.values[self.number])
 
 
-def spike(case: Case) -> Iterator[Symptom]:
+def spike(case: Case) -> Iterator[Observation]:
     if max(len(case.loss.steps), len(case.gradient_norm.steps)) <= _FEWEST_RECORDS:
         raise NoData(f"loss or gradient norm on more than {_FEWEST_RECORDS} steps")
     jumps = [
@@ -56,7 +51,6 @@ def spike(case: Case) -> Iterator[Symptom]:
     steps = sorted({jump.step for jump in serious or jumps})
     first = [jump for jump in jumps if jump.step == steps[0]]
     span = Span.at(first[0].curve.steps, first[0].number)
-    span = span if serious else dataclasses.replace(span, severity="note")
     found = " and ".join(
         f"the {j.label.replace('_', ' ')} jumps from about {j.typical:.2g} to {j.value:.2g}"
         for j in first
@@ -64,15 +58,16 @@ def spike(case: Case) -> Iterator[Symptom]:
     evidence = {jump.label: jump.value for jump in first}
     evidence |= {f"usual_{jump.label}": jump.typical for jump in first}
     evidence |= {f"step_{n}": step for n, step in enumerate(steps[:_MOST_LISTED])}
-    place: tuple[str, Row] | str = first[0].curve.tag
+    place: Place = first[0].curve.tag
     if largest_part := _largest_part(case.sound("gradient"), span.step):
         row, evidence["share"] = largest_part
         place = ("gradient", row)
-        found += f"; {row.block} has {evidence['share']:.0%} of the rise in the squared gradient"
+        block = case.evidence.outline.block(row.block)
+        found += f"; {block} has {evidence['share']:.0%} of the rise in the squared gradient"
     again = f" It happens again at step {steps[1]} ({len(steps)} in all)." if steps[1:] else ""
-    stage, advice = _origin(case, span.step)
-    message = f"At step {span.step} {found}.{again} {advice}"
-    yield symptom(span, stage, place, message, spikes=len(steps), **evidence)
+    name, origin = _origin(case, span.step)
+    text = f"At step {span.step} {found}.{again}{origin}"
+    yield seen(name if serious else "small_jump", span, place, text, spikes=len(steps), **evidence)
 
 
 def _jumps(case: Case, label: str, curve: ScalarHistory, factor: float) -> Iterator[Jump]:
@@ -90,27 +85,24 @@ def _jumps(case: Case, label: str, curve: ScalarHistory, factor: float) -> Itera
         ):
             jump = Jump(label, curve, number, float(np.median(curve.values[recent][-10:])))
             is_record = levels[number] >= highest[number - 1] + np.log(factor)
-            is_telling = _is_fresh(curve, recent) and not _short_batch(case, jump.step)
-            if (is_record or is_telling) and (severity := _severity(case, jump)):
-                yield dataclasses.replace(jump, serious=severity == "warning")
+            is_telling = _is_fresh(curve, recent) and jump.step not in case.short_batches
+            if (is_record or is_telling) and (size := _size(case, jump)) >= _NOTABLE:
+                yield dataclasses.replace(jump, serious=size >= _SERIOUS)
 
 
-def _severity(case: Case, jump: Jump) -> Severity | None:
-    """Once a model has converged any hard batch is a jump, but a small one beside the start."""
+def _size(case: Case, jump: Jump) -> float:
+    """Beside an untrained model's loss: once a model has converged, any hard batch is a jump."""
+    losses = case.losses
     untrained = abs(np.median(case.loss.values[:3])) if case.loss else np.nan
-    if case.learning.heads:
-        untrained = np.fmax(untrained, case.learning.scale)
-    elif untrained < _COIN_TOSS / 4 and not case.is_low(case.learning.at_end(case.loss)):
+    if losses.heads:
+        untrained = np.fmax(untrained, losses.scale)
+    elif untrained < _COIN_TOSS / 4 and not losses.at_end(case.loss) <= case.first_loss / 2:
         untrained = _COIN_TOSS  # a model that had converged before the first record
     if jump.label == "loss":
-        size = (jump.value - jump.typical) / untrained
-        return "warning" if size >= _SERIOUS else "note" if size >= _NOTABLE else None
-    if jump.value < jump.curve.values[: jump.number].max():
-        return None
-    is_hard_batch = untrained > 4 * abs(case.first_loss) and (
-        case.loss.at(np.array([jump.step])) < untrained
-    )
-    return None if is_hard_batch else "warning"
+        return float((jump.value - jump.typical) / untrained)
+    began_converged = untrained > 4 * abs(case.first_loss)
+    is_hard_batch = began_converged and case.loss.at(np.array([jump.step]))[0] < untrained
+    return float(jump.value >= jump.curve.values[: jump.number].max() and not is_hard_batch)
 
 
 def _is_fresh(curve: ScalarHistory, recent: slice) -> bool:
@@ -124,15 +116,6 @@ def _recent(curve: ScalarHistory, number: int) -> slice:
     near = int(np.searchsorted(curve.steps, curve.steps[number] - _NEAR_STEPS))
     first = near if number - near >= _FEWEST_RECORDS else 0
     return slice(max(first, number - spikes.RECENT), number)
-
-
-def _short_batch(case: Case, step: int) -> bool:
-    """The mean over the few examples at the end of an epoch is noisier than the rest."""
-    for tensors in (case.evidence.inputs, case.evidence.tensors["activation"]):
-        if step in tensors.steps:
-            counts = tensors["count"][:, 0]
-            return bool(counts[np.searchsorted(tensors.steps, step)] < median_of_known(counts) / 2)
-    return False
 
 
 def _before_and_at(tensors: KindHistory, values: Array, step: int) -> tuple[Array, Array] | None:
@@ -157,21 +140,16 @@ def _largest_part(gradients: KindHistory, step: int) -> tuple[Row, float] | None
     return row, rise[members].sum() / rise.sum()
 
 
-def _origin(case: Case, step: int) -> tuple[Stage, str]:
+def _origin(case: Case, step: int) -> tuple[str, str]:
     """Where in the forward pass the jump first shows, if it does."""
-    if found := _first_to_jump(case.evidence.inputs, step):
-        return Stage.SETUP, "The input '{}' is {:.3g} times its usual size: check it.".format(
-            *found
-        )
-    advice = "Check that batch and its labels; if they are sound, clip or lower the learning rate."
-    if found := _first_to_jump(case.sound("activation"), step):
-        advice = "The output of {} jumps first ({:.3g} times): look there.".format(*found)
-    return Stage.JUMP, advice
-
-
-def _first_to_jump(tensors: KindHistory, step: int) -> tuple[str, float] | None:
-    if pair := _before_and_at(tensors, tensors.rms, step):
-        ratios = pair[1] / pair[0]
-        for number in np.flatnonzero((ratios >= 3) & np.isfinite(ratios)):
-            return tensors.rows[number].name, ratios[number]
-    return None
+    parts = {
+        ("wild_input", "The input"): case.evidence.inputs,
+        ("jump", "The first layer to jump:"): case.sound("activation"),
+    }
+    for (name, words), tensors in parts.items():
+        if pair := _before_and_at(tensors, tensors.rms, step):
+            ratios = pair[1] / pair[0]
+            for number in np.flatnonzero((ratios >= 3) & np.isfinite(ratios)):
+                called, ratio = case.called(tensors.rows[number]), ratios[number]
+                return name, f" {words} '{called}' has {ratio:.3g} times its usual size."
+    return "jump", ""

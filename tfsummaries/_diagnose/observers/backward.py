@@ -1,0 +1,171 @@
+"""The backward pass: gradients that fade or grow, and weights that get none."""
+
+import dataclasses
+from collections.abc import Iterator
+
+import numpy as np
+
+from tfsummaries._core.arrays import Array, Mask
+from tfsummaries._core.schema import Row
+from tfsummaries._diagnose.case import Case
+from tfsummaries._diagnose.evidence import KindHistory, is_bias, largest
+from tfsummaries._diagnose.observation import NoData, Observation, Span, seen
+from tfsummaries._diagnose.observers.depth import (
+    DepthProfile,
+    backward_profile,
+    falls,
+    rises,
+    trend_start,
+)
+from tfsummaries._read import group_by
+
+# One layer can rightly change the norm tenfold (pooling, normalisation, a small head).
+_ONE_LAYER = 1.0
+_FEW_RECORDS = 3
+# A fresh batch normalisation restores the variance that a ReLU turned into a mean, and the
+# gradient grows with it. That fades as the model trains.
+_BATCH_NORM_GAIN = np.sqrt(np.pi / (np.pi - 1))
+_SQUASHING = ("sigmoid", "hard_sigmoid", "tanh")
+
+
+def vanishing_gradient(case: Case) -> Iterator[Observation]:
+    profile = backward_profile(case)
+    levels = profile.levels()
+    changes = falls(levels)
+    changes[:, _zero_starts(profile)] = 0
+    factor = case.limits.vanishing_gradient_factor
+    if span := _lasting_trend(case, profile, changes, factor):
+        record = span.record(profile.steps)
+        sizes = profile.sizes[record]
+        end = int(np.flatnonzero(sizes > 0)[-1])
+        start = profile.rows[trend_start(changes[record])]
+        text = (
+            f"On its way back the gradient's norm falls from {largest(sizes):.2g} to "
+            f"{sizes[end]:.2g} at {case.called(profile.rows[end])}, {span}; the fall begins at "
+            f"{case.called(start)}."
+        )
+        fall, place = changes[record], (profile.kind, start)
+        yield seen("gradient_falls", span, place, text, factor=10 ** fall.sum(), norm=sizes[end])
+        squashes = np.array([row.function in _SQUASHING for row in profile.rows[:-1]])
+        if squashes.sum() > 1 and fall[squashes].sum() >= fall.sum() / 2:
+            text = f"Most of it is lost in {squashes.sum()} layers that end in a sigmoid or tanh."
+            yield seen("squashing", span, "", text)
+    else:
+        yield from _fading_over_time(case)
+
+
+def exploding_gradient(case: Case) -> Iterator[Observation]:
+    try:
+        yield from _growing_across_depth(case)
+    except NoData:
+        if not case.gradient_norm:
+            raise
+    yield from _growing_over_time(case)
+
+
+def _growing_across_depth(case: Case) -> Iterator[Observation]:
+    profile = backward_profile(case)
+    changes = rises(profile.levels())
+    changes[~(largest(profile.sizes) > 1)] = 0  # a small gradient that began smaller does no harm
+    norms = sum(row.layer_type == "BatchNormalization" for row in profile.rows)
+    factor = case.limits.exploding_gradient_factor * _BATCH_NORM_GAIN**norms
+    if span := _lasting_trend(case, profile, changes, factor):
+        record = span.record(profile.steps)
+        sizes = profile.sizes[record]
+        peak, start = int(np.nanargmax(sizes)), profile.rows[trend_start(changes[record])]
+        text = (
+            f"On its way back the gradient's norm grows from {sizes[sizes > 0][0]:.2g} to "
+            f"{sizes[peak]:.2g} at {case.called(profile.rows[peak])}, {span}; the growth begins at "
+            f"{case.called(start)}."
+        )
+        factor, place = 10 ** changes[record].sum(), (profile.kind, start)
+        yield seen("gradient_rises", span, place, text, factor=factor, norm=sizes[peak])
+
+
+def _lasting_trend(case: Case, profile: DepthProfile, changes: Array, factor: float) -> Span | None:
+    """A change by `factor` over several layers, or by ten times that in a single one."""
+    total, limit = changes.sum(axis=1), np.log10(factor)
+    gradual = total - changes.max(axis=1, initial=0) >= limit - _ONE_LAYER
+    holds = (total >= limit) & (gradual | (total >= limit + _ONE_LAYER))
+    return case.timeline.lasting(profile.steps, holds, ~np.isnan(largest(profile.sizes)))
+
+
+def _zero_starts(profile: DepthProfile) -> list[int]:
+    """The layer that let nothing through at first. It started at zero, and is growing."""
+    passed = np.flatnonzero(profile.sizes[0] > 0)
+    blocked = len(passed) and (profile.sizes[0, passed[-1] + 1 :] == 0).any()
+    return [int(passed[-1])] if blocked else []
+
+
+def _growing_over_time(case: Case) -> Iterator[Observation]:
+    norm = case.gradient_norm
+    before = norm.values[:_FEW_RECORDS].max(initial=0) if len(norm.steps) > 4 else np.nan
+    holds = (norm.values >= case.limits.gradient_growth_factor * before) & (norm.values > 1)
+    if span := case.timeline.lasting(norm.steps, holds):
+        peak = norm.between(span.step, span.last_step).max()
+        text = f"The gradient's norm has grown from {before:.2g} to as much as {peak:.2g}, {span}."
+        place = _largest_gradient(case, span) or norm.tag
+        yield seen("gradient_grows", span, place, text, before=before, norm=peak)
+
+
+def _fading_over_time(case: Case) -> Iterator[Observation]:
+    norm = case.gradient_norm
+    before = norm.values[:1].max(initial=0)
+    holds = (norm.values > 0) & (norm.values * case.limits.vanishing_gradient_factor * 10 < before)
+    if span := case.timeline.lasting(norm.steps, holds):
+        now = norm.values[span.record(norm.steps)]
+        text = f"The gradient's norm has faded from {before:.2g} to {now:.2g}, {span}."
+        yield seen("gradient_fades", span, norm.tag, text, before=before, norm=now)
+
+
+def _largest_gradient(case: Case, span: Span) -> tuple[str, Row] | None:
+    gradients = case.sound("gradient")
+    if span.step not in gradients.steps:
+        return None
+    norms = np.nan_to_num(gradients.norm[span.record(gradients.steps)])
+    return "gradient", gradients.rows[int(np.argmax(norms))]
+
+
+def no_gradient(case: Case) -> Iterator[Observation]:
+    gradients = case.need("gradient")
+    absent = gradients["count"] == 0
+    known = absent | ~np.isnan(gradients.norm)
+    if not known.any():
+        raise NoData("gradient sizes")
+    spans = dict(case.timeline.rows(gradients.steps, absent, known))
+    yield from _untrained(case, spans, "gradient_none", "no gradient (None)")
+    zeros = _telling_zeros(gradients) & ~absent
+    # A zero start blocks the gradient for a step or two.
+    spans = {
+        row: span
+        for row, span in case.timeline.rows(gradients.steps, zeros, known)
+        if case.timeline.is_repeated(span) and zeros[:, row].sum() >= _FEW_RECORDS
+    }
+    yield from _untrained(case, spans, "gradient_zero", "a gradient of zeros")
+    if np.median(case.gradient_norm.values[zeros.any(axis=1)] if spans else 1) == 0:
+        yield seen("all_zero", case.all_along, "", "")
+
+
+def _telling_zeros(gradients: KindHistory) -> Mask:
+    """A bias ahead of a normalisation or a softmax rightly gets zeros, unlike its kernel."""
+    zeros = gradients.norm == 0
+    matrices = gradients.matrices()
+    for numbers in group_by(gradients.layers).values():
+        whole_layer = largest(gradients.norm[:, numbers]) == 0
+        for number in numbers:
+            if not matrices[number]:
+                lone_bias = len(numbers) == 1 and is_bias(gradients.rows[number])
+                zeros[:, number] &= whole_layer & (not lone_bias)
+    return zeros
+
+
+def _untrained(case: Case, spans: dict[int, Span], name: str, gets: str) -> Iterator[Observation]:
+    """The last layer first: of weights that lost it together, that is nearest to what blocks it."""
+    gradients = case.sound("gradient")
+    for numbers in reversed(group_by(gradients.layers).values()):
+        for number in filter(spans.__contains__, numbers):
+            row, span = gradients.rows[number], spans[number]
+            if span.last_step < gradients.steps[-1] and span.from_start:
+                span = dataclasses.replace(span, passed=True)  # a zero start under a long warm-up
+            text = f"{case.called(row)} is trainable but gets {gets}, {span}."
+            yield seen(name, span, ("gradient", row), text, weights=len(spans))
