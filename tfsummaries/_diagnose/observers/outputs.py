@@ -194,13 +194,14 @@ def _squashed_logits(case: Case, head: Head) -> Facts:
     """Logits that are bounded cannot give a confident prediction."""
     row, function = head.output.row, head.output.row.function
     if head.has("from_logits") and not head.has("finds_logits"):
-        sums = head.output.part(task.ROW_SUM)
+        sums, name = head.output.part(task.ROW_SUM), head.name
         # A reshape or an op of the user's own can hide the function, but not its range.
         if not function and not row.linear_depth and 0 <= head.output.low <= head.output.high <= 1:
             function = "softmax" if abs(sums.value - 1) + sums.spread < _ROUNDING else "sigmoid"
+            name = f"the code ahead of {name}"
         if function in _RANGES:
-            text = f"The loss has from_logits=True, and {head.name} already ends in {function}."
-            yield "squashed_logits", text, {"function": function}
+            text = f"The loss has from_logits=True, and {name} already ends in {function}."
+            yield "squashed_logits", text, {"function": function, "layer": name}
     layers = case.tensors("activation").rows
     last = next((n for n, layer in enumerate(layers) if layer.name == row.layer), 0)
     if last and row.function in _PROBABILITIES and row.layer_type in ("Activation", "Softmax"):
