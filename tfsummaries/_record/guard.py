@@ -1,9 +1,11 @@
 """A failure of ours is one warning, and training goes on."""
 
 import contextlib
+import pkgutil
 import re
 import warnings
 from collections.abc import Iterator
+from typing import Any
 
 from tfsummaries._core.urls import without_credentials
 
@@ -14,6 +16,18 @@ def warn(message: str) -> None:
         warnings.warn(f"tfsummaries: {without_credentials(message)}", RuntimeWarning, stacklevel=2)
     except RuntimeWarning as warning:
         warnings.showwarning(warning, RuntimeWarning, __file__, 0, line="")
+
+
+def borrow(path: str) -> Any:
+    """A private name of TensorFlow or Keras. One that has moved fails only where it is used."""
+    try:
+        return pkgutil.resolve_name(path)
+    except (ImportError, AttributeError):
+
+        def fail(*args: object, **kwargs: object) -> None:
+            raise RuntimeError(f"this version has no {path}")
+
+        return type(path, (), {"__new__": fail})  # a class, so that `isinstance` says no
 
 
 class Guard:

@@ -7,10 +7,13 @@ from typing import Any
 
 import keras
 from keras import ops
-from keras.src import ops as inner_ops
-from keras.src.backend.common import global_state
-from keras.src.losses import loss as loss_module
-from keras.src.metrics.reduction_metrics import reduce_to_samplewise_values
+
+from tfsummaries._record.guard import borrow
+
+inner_ops = borrow("keras.src.ops")
+global_state = borrow("keras.src.backend.common.global_state")
+loss_module = borrow("keras.src.losses.loss")
+_by_example = borrow("keras.src.metrics.reduction_metrics:reduce_to_samplewise_values")
 
 package = keras
 KerasTensor = keras.KerasTensor
@@ -83,6 +86,11 @@ def optimizer_variables(optimizer: Any) -> list[Any]:
     return list(getattr(inner, "_trainable_variables", ()))
 
 
+def validation_length(model: Any) -> int | None:
+    """The batches in the validation pass that `fit` is running, where that is known."""
+    return getattr(getattr(model, "_eval_epoch_iterator", None), "num_batches", None)
+
+
 def learning_rate(optimizer: Any) -> Any:
     return getattr(optimizer, "learning_rate", None)
 
@@ -95,7 +103,7 @@ def loss_scale(optimizer: Any) -> Any:
 
 def batch_mean(metric: Any, values: Any, sample_weight: Any = None) -> tuple[Any, Any]:
     """The total and the count that `Mean.update_state` adds for one batch."""
-    values, weights = reduce_to_samplewise_values(values, sample_weight, ops.mean, metric.dtype)
+    values, weights = _by_example(values, sample_weight, ops.mean, metric.dtype)
     size = ops.shape(values)[0] if len(values.shape) else 1
     return ops.sum(values), ops.cast(size if weights is None else ops.sum(weights), metric.dtype)
 

@@ -5,28 +5,29 @@ from typing import Any
 
 import tensorflow as tf
 import tf_keras as package
-from tensorflow.python.ops.resource_variable_ops import ResourceVariable
-from tf_keras.src import backend
-from tf_keras.src.engine import keras_tensor
-from tf_keras.src.mixed_precision import loss_scale_optimizer as scaling
-from tf_keras.src.utils import losses_utils
 
+from tfsummaries._record.guard import borrow
 from tfsummaries._record.model import keras_private
 
-KerasTensor = keras_tensor.KerasTensor
+backend = borrow("tf_keras.src.backend")
+losses_utils = borrow("tf_keras.src.utils.losses_utils")
+_SCALING = "tf_keras.src.mixed_precision.loss_scale_optimizer"
+
+KerasTensor = borrow("tf_keras.src.engine.keras_tensor:KerasTensor")
 Operation = package.layers.Layer
-LossScaleOptimizer = scaling.BaseLossScaleOptimizer
+LossScaleOptimizer = borrow(f"{_SCALING}:BaseLossScaleOptimizer")
 
 APPLY = "apply_gradients"
 OPTIMIZER_CLASSES = (
     package.optimizers.Optimizer,
     package.optimizers.legacy.Optimizer,
-    scaling.LossScaleOptimizer,
-    scaling.LossScaleOptimizerV3,
+    borrow(f"{_SCALING}:LossScaleOptimizer"),
+    borrow(f"{_SCALING}:LossScaleOptimizerV3"),
 )
 LOSS_MODULE, LOSS_REDUCTION = (losses_utils, "compute_weighted_loss")
 # A metric binds its methods when it is made, so its batch shows only in what it adds to its sums.
-VARIABLE_CLASSES = [cls for cls in ResourceVariable.__mro__ if "assign_add" in vars(cls)]
+_VARIABLE = borrow("tensorflow.python.ops.resource_variable_ops:ResourceVariable")
+VARIABLE_CLASSES = [cls for cls in _VARIABLE.__mro__ if "assign_add" in vars(cls)]
 
 
 def loss_functions() -> list[tuple[Any, str]]:
@@ -76,6 +77,15 @@ def seeds_of(layer: Any) -> list[tuple[Any, str, int]]:
 def optimizer_variables(optimizer: Any) -> list[Any]:
     """These optimizers keep no list of their variables."""
     return []
+
+
+def validation_length(model: Any) -> int | None:
+    return getattr(getattr(model, "_eval_data_handler", None), "inferred_steps", None)
+
+
+def batch_counter(model: Any, function_name: str) -> int:
+    """How many batches the model's `train_function` or `test_function` has taken."""
+    return int(getattr(model, f"_{function_name.removesuffix('_function')}_counter").numpy())
 
 
 def learning_rate(optimizer: Any) -> Any:

@@ -1,39 +1,56 @@
 """Every private TensorFlow name that we rely on."""
 
 import concurrent.futures
+import functools
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import tensorflow as tf
-from tensorflow.compiler.tf2xla.python import xla
-from tensorflow.python.eager import context, lift_to_graph, record
-from tensorflow.python.eager.polymorphic_function import polymorphic_function
-from tensorflow.python.framework import auto_control_deps_utils, op_callbacks, op_def_registry
-from tensorflow.python.ops import (
-    control_flow_util,
-    gen_resource_variable_ops,
-    resource_variable_ops,
-    summary_ops_v2,
-)
-from tensorflow.python.saved_model import save_context
+
+from tfsummaries._record.guard import Guard, borrow
 
 T = TypeVar("T")
 
-Function = polymorphic_function.Function
-tape_is_recording = record.could_possibly_record
-off_the_tape = record.stop_recording
-variadic_reduce = xla.variadic_reduce
+Function = tf.__internal__.function.Function
 smart_cond = tf.__internal__.smart_cond.smart_cond
-read_handle = gen_resource_variable_ops.read_variable_op
-assign_handle = gen_resource_variable_ops.assign_variable_op
-
+tape_is_recording = borrow("tensorflow.python.eager.record:could_possibly_record")
+off_the_tape = borrow("tensorflow.python.eager.record:stop_recording")
+variadic_reduce = borrow("tensorflow.compiler.tf2xla.python.xla:variadic_reduce")
+add_op_callback = borrow("tensorflow.python.framework.op_callbacks:add_op_callback")
+_remove_op_callback = borrow("tensorflow.python.framework.op_callbacks:remove_op_callback")
+_context = borrow("tensorflow.python.eager.context:context")
+_op_definition = borrow("tensorflow.python.framework.op_def_registry:get")
+_in_xla = borrow("tensorflow.python.ops.control_flow_util:GraphOrParentsInXlaContext")
+_in_save_context = borrow("tensorflow.python.saved_model.save_context:in_save_context")
+_summaries = borrow("tensorflow.python.ops.summary_ops_v2:_summary_state")
+_dependencies = borrow("tensorflow.python.framework.auto_control_deps_utils")
+_eager_api = borrow("tensorflow.python.pywrap_tfe")
+_session_api = borrow("tensorflow.python.client.pywrap_tf_session")
+_tracing = borrow("tensorflow.python.eager.polymorphic_function.tracing_compilation")
+TRACING = _tracing, "_create_concrete_function"  # each trace of a `tf.function` goes through it
 # The second is what a variable made inside a `tf.function` is, such as an optimizer's state.
-_PLAIN_VARIABLES = (
-    resource_variable_ops.ResourceVariable,
-    polymorphic_function.UnliftedInitializerVariable,
-)
+_PLAIN_VARIABLES = ("ResourceVariable", "UnliftedInitializerVariable")
+
+_guard = Guard()
+
+
+def _or_else(answer: bool) -> Callable[[Callable[[], bool]], Callable[[], bool]]:
+    """For a question that the user's own code comes to ask, and that so must never raise."""
+
+    def decorate(ask: Callable[[], bool]) -> Callable[[], bool]:
+        def guarded() -> bool:
+            try:
+                return ask()
+            except Exception:
+                with _guard(f"tell {ask.__name__}"):
+                    raise
+            return answer
+
+        return guarded
+
+    return decorate
 
 
 def current_graph() -> tf.Graph | None:
@@ -47,38 +64,38 @@ def eager_id(value: Any) -> int | None:
 
 def read(variable: Any) -> tf.Tensor:
     """`variable.value()` in half the time, for the hundreds that a recorded step reads."""
-    if type(variable) not in _PLAIN_VARIABLES:
+    if type(variable).__name__ not in _PLAIN_VARIABLES:
         return variable.value()
-    return read_handle(variable.handle, variable.dtype)
-
-
-def add_op_callback(callback: Callable[..., Any]) -> None:
-    """Have it called after each op of this thread."""
-    op_callbacks.add_op_callback(callback)
+    return tf.raw_ops.ReadVariableOp(resource=variable.handle, dtype=variable.dtype)
 
 
 def remove_op_callback(callback: Callable[..., Any]) -> None:
-    if callback in context.context().op_callbacks:
-        op_callbacks.remove_op_callback(callback)
+    with _guard("stop following ops"):
+        if callback in _context().op_callbacks:
+            _remove_op_callback(callback)
 
 
+@_or_else(False)
 def under_xla() -> bool:
     graph = current_graph()
-    return graph is not None and control_flow_util.GraphOrParentsInXlaContext(graph)
+    return graph is not None and _in_xla(graph)
 
 
+@_or_else(False)
 def has_remote_devices() -> bool:
     """As with parameter servers. Each of several mirrored workers sees only its own."""
-    return context.context().get_server_def() is not None
+    return _context().get_server_def() is not None
 
 
+@_or_else(True)
 def has_default_writer() -> bool:
-    return summary_ops_v2._summary_state.writer is not None
+    return _summaries.writer is not None
 
 
+@_or_else(False)
 def is_exporting() -> bool:
     """Whether the graph being traced is bound for a saved model."""
-    if save_context.in_save_context():
+    if _in_save_context():
         return True
     # Keras traces its endpoints before TensorFlow's save begins.
     frame: Any = sys._getframe()
@@ -139,13 +156,44 @@ def trace(function: Any, args: Any, kwargs: Any) -> tuple[Any, bool]:
     """The concrete function for a call; and whether it must run, to initialise new variables."""
     try:
         return function.get_concrete_function(*args, **kwargs), False
-    except lift_to_graph.UnliftableError:
+    except Exception as error:
+        if type(error).__name__ != "UnliftableError":
+            raise
         # An initial value depends on the data. Only the first trace assigns it.
         return function._concrete_variable_creation_fn, True
 
 
+def reroute(function: Any, call: Callable[..., Any]) -> None:
+    """From now on, calling a `tf.function` is `call(function, its own way, *args, **kwargs)`."""
+    own_way = functools.partial(Function._call, function)
+    vars(function)["_call"] = functools.partial(call, function, own_way)
+
+
+def function_def(name: str) -> Any:
+    return _context().get_function_def(name)
+
+
+def call_quickly(concrete: Any) -> tf.Tensor:
+    """For one result and no arguments. It skips the half of a call that is spent in Python."""
+    return _context().call_function(concrete.name, concrete.captured_inputs, 1)[0]
+
+
+@functools.cache
+def is_stateful(op_type: str) -> bool:
+    return bool(getattr(_op_definition(op_type), "is_stateful", False))
+
+
+@functools.cache
+def memory_limits(device_type: str) -> list[int]:
+    """The bytes that TensorFlow may use on each logical device of this type."""
+    devices = _eager_api.TFE_ContextListDevices(_context()._handle)
+    numbers = range(_eager_api.TF_DeviceListCount(devices))
+    own = (n for n in numbers if _eager_api.TF_DeviceListType(devices, n) == device_type)
+    return [_session_api.TF_DeviceListMemoryBytes(devices, number) for number in own]
+
+
 def is_compiled(function: Any) -> bool:
-    return bool(function._jit_compile)
+    return bool(getattr(function, "_jit_compile", False))
 
 
 def in_vectorized_map(graph: tf.Graph) -> bool:
@@ -156,7 +204,7 @@ def in_vectorized_map(graph: tf.Graph) -> bool:
 def written_resources(concrete: Any) -> dict[int, tf.Tensor]:
     """The handles, by id, of the variables and other resources that a function may change."""
     graph = concrete.graph
-    read_only = auto_control_deps_utils.get_read_only_resource_input_indices_graph(graph)
+    read_only = _dependencies.get_read_only_resource_input_indices_graph(graph)
     written = {id(x) for n, x in enumerate(graph.inputs) if n not in read_only}
     return {
         id(outside): outside
@@ -168,7 +216,7 @@ def written_resources(concrete: Any) -> dict[int, tf.Tensor]:
 def variable_dtype(handle: tf.Tensor) -> tf.DType | None:
     """None for another kind of resource, such as an iterator or a lookup table."""
     # This op answers no, where any other that takes a variable would fail.
-    if not gen_resource_variable_ops.var_is_initialized_op(handle):
+    if not tf.raw_ops.VarIsInitializedOp(resource=handle):
         return None
     return tf.as_dtype(handle._handle_data.shape_and_type[0].dtype)
 
@@ -200,22 +248,3 @@ def run_after(op: tf.Operation, others: list[tf.Operation]) -> None:
 def call_time_value(read: Callable[[], tf.Tensor], spec: tf.TensorSpec) -> tf.Tensor:
     """A graph input that is read from Python on each call, with no change to the signature."""
     return tf.compat.v1.get_default_graph().capture_call_time_value(read, spec)
-
-
-def has_seeded_random_ops(graph: tf.Graph) -> bool:
-    """Whether the graph holds an op whose random stream would start again in a copy of it."""
-    return any(node.attr["seed"].i or node.attr["seed2"].i for node in _random_nodes(graph))
-
-
-def _random_nodes(graph: tf.Graph) -> Iterator[Any]:
-    seeded: dict[str, bool] = {}
-
-    def takes_seed(op_type: str) -> bool:
-        if op_type not in seeded:
-            definition = op_def_registry.get(op_type)
-            seeded[op_type] = bool(definition) and any(a.name == "seed2" for a in definition.attr)
-        return seeded[op_type]
-
-    yield from (op.node_def for op in graph.get_operations() if takes_seed(op.type))
-    for function in graph._functions.values():
-        yield from (node for node in function.definition.node_def if takes_seed(node.op))

@@ -13,7 +13,7 @@ import numpy as np
 from tfsummaries._core.schema import Row
 from tfsummaries._core.tags import TRAIN
 from tfsummaries._core.task import LAG, row_name
-from tfsummaries._record.guard import Guard
+from tfsummaries._record.guard import Guard, summary_of
 from tfsummaries._record.host import pooling
 from tfsummaries._record.host.compose import Arrange
 from tfsummaries._record.host.measurement import Measurement
@@ -24,11 +24,12 @@ from tfsummaries._record.model.normalisation import MovingStatistics
 from tfsummaries._record.model.watched import WatchedModel
 from tfsummaries._record.plan.options import Options
 from tfsummaries._record.plan.selections import Due, membership
-from tfsummaries._record.tf.capture import hooks, recovery, state
+from tfsummaries._record.tf.capture import hooks, state
 from tfsummaries._record.tf.capture.context import Context
 from tfsummaries._record.tf.capture.parameters import Parameters
 from tfsummaries._record.tf.capture.state import Capture, Piece, Variant
-from tfsummaries._record.tf.capture.twins import Twins
+from tfsummaries._record.tf.twins import originals, recovery
+from tfsummaries._record.tf.twins.twins import Twins
 from tfsummaries._record.tf.files import files_for
 
 _WALK_TASK = "look through the model"
@@ -40,8 +41,8 @@ _BYTES_OF_A_HANDLE = 1024
 class Step:
     """One watched call. Once it has ended, `read` fetches its numbers from the device."""
 
+    key: object
     capture: Capture
-    everything: Due
     moving: MovingStatistics | None
     result: Any = None
     read: Callable[[Due], Measurement] = lambda due: Measurement()
@@ -84,6 +85,7 @@ class Backend:
         self._parameters = Parameters(self._context)
         self._reader = functools.lru_cache(16)(PayloadReader)
         self._twins: dict[object, Twins] = {}
+        self._eager_pieces: dict[object, list[Piece]] = {}  # without their payloads
         self._checked_phases: set[str] = set()
 
     def attach(self, optimizer: object) -> None:
@@ -100,6 +102,10 @@ class Backend:
     def can_rest(self, key: object) -> bool:
         """Whether a step of this function that is not due may go to `run_untouched`."""
         return key in self._twins and self._twins[key].can_rest
+
+    def trace(self, function: Any, *args: Any) -> Any:
+        """The user's own graph for a call."""
+        return originals.trace(self._context, function, args, {})[0]
 
     def run_untouched(self, call: Callable[[], Any]) -> Any:
         with state.activate(None):
@@ -160,26 +166,33 @@ class Backend:
         twins.choose(due)
         with context.guard("read the weights"):
             active.snapshots.take_all()
+        # An eager step shows its tensors only as it runs, so the last one speaks for it.
+        last = self._eager_pieces.get(key)
+        if last and (reason := twins.shortage(active, last, at_once=True, has_run=True)):
+            twins.cut_back(context.guard, reason)
+            self._eager_pieces[key] = []
+            return self._begin(key, arguments, due, everything, evaluating)
         moving = None
         if not evaluating and due.holds(membership("activation"), "scalar"):
             with context.guard("read the moving statistics"):
                 moving = MovingStatistics(self.model.tree.layers)
-        return Step(active, everything, moving)
+        return Step(key, active, moving)
 
     def _end(self, step: Step) -> Reading:
-        active, everything, moving = step.capture, step.everything, step.moving
+        active, moving = step.capture, step.moving
         guard, twins, pieces = self._context.guard, active.twins, active.eager.pieces
         first, twins.inspected = not twins.inspected, True
         whole = False
-        with guard("compute statistics"), self._or_less(twins, everything):
+        with guard("compute statistics"), self._or_less(twins):
+            traced = len(pieces)
             active.eager.close(step.result)
+            self._eager_pieces[step.key] = [dataclasses.replace(p, payload=[]) for p in pieces[traced:]]
             whole = active.whole
         if before := active.snapshots.values:
-            with guard("measure the weights"), self._or_less(twins, everything):
-                due = _without(active.variant.due, twins.dropped)
+            with guard("measure the weights"), self._or_less(twins):
                 entries = (slot.entry for piece in pieces for slot in piece.spec.slots)
                 applied = {e.row.name for e in entries if e.kind == "gradient" and not e.explicit}
-                measured = self._parameters.measure(before, due, twins.compiled, applied)
+                measured = self._parameters.measure(before, active.variant.due, twins.compiled, applied)
                 pieces.append(Piece(None, *measured))
         with guard(_WALK_TASK):
             self._report_skipped(active)
@@ -187,19 +200,19 @@ class Backend:
                 self._report_names(active.variant, twins)
 
         def read(batches: list[list[Piece]], selected: Due) -> Measurement:
-            with self._or_less(twins, everything):
-                return self._read(batches, moving, _without(selected, twins.dropped))
+            with self._or_less(twins):
+                return self._read(batches, moving, selected)
             return Measurement(whole=False)
 
         return Reading(read, pieces, whole)
 
     @contextlib.contextmanager
-    def _or_less(self, twins: Twins, everything: Due) -> Iterator[None]:
+    def _or_less(self, twins: Twins) -> Iterator[None]:
         """Where memory runs out in here, the part is lost, and later steps record less."""
         try:
             yield
         except recovery.OUT_OF_MEMORY as error:
-            if not twins.cut_back(everything, self._context.guard, error):
+            if not twins.cut_back(self._context.guard, f"memory ran out ({summary_of(error)})"):
                 raise
 
     def _read(
@@ -273,7 +286,3 @@ class Backend:
                 "watch the tf.function itself, not a concrete function or one with a tape outside.",
                 "step",
             )
-
-
-def _without(due: Due, dropped: frozenset[str]) -> Due:
-    return dataclasses.replace(due, forms=due.forms - dropped) if dropped else due

@@ -185,6 +185,9 @@ def add_summed(
         replicas = tf.distribute.get_replica_context()
         with private.off_the_tape():
             sums = replicas.all_reduce("SUM", [found[number].value for number in present])
+        # Only the first replica's sums are read, but NCCL waits for every replica to take part.
+        if graph := private.current_graph():
+            graph.control_outputs += [x.op for x in tf.nest.flatten(sums, expand_composites=True)]
         for number, total in zip(present, sums, strict=True):
             found[number] = replace(found[number], value=total)
     if shared := capture.shared_collector():

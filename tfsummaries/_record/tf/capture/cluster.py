@@ -40,6 +40,10 @@ class Cluster:
     def is_chief(self) -> bool:
         return not self.has_workers or bool(self.strategy.extended.should_save_summary)
 
+    def all_agree(self, vote: bool) -> bool:
+        """Each worker must ask at the same point."""
+        return self.gather(Measurement(whole=vote)).whole
+
     def gather(self, measurement: Measurement) -> Measurement:
         """Pool the measurements of all workers, each of which must call this at the same point.
 

@@ -64,7 +64,7 @@ class Collector:
         self, context: Context, due: Due, replica: int | None, dropped: frozenset[str]
     ) -> None:
         self.context, self.due = context, due
-        self._dropped = dropped  # forms and kinds
+        self._dropped = dropped  # kinds
         self.device = None if replica is None else tf.constant(0.0).device
         self.stack: list[RunningLayer] = []
         self.flow = Flow()
@@ -145,9 +145,7 @@ class Collector:
         return [(item, self._forms(item.entry)) for item in found]
 
     def _forms(self, entry: Entry) -> frozenset[str]:
-        if entry.kind in self._dropped:
-            return frozenset()
-        return entry.due_forms(self.due) - self._dropped
+        return frozenset() if entry.kind in self._dropped else entry.due_forms(self.due)
 
     def _completed(self, item: Item) -> Item:
         if item.entry.explicit and id(item.value) in self.scales:

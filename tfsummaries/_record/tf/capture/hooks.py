@@ -21,7 +21,7 @@ from tfsummaries._record.tf.capture.task import LossCall
 T = TypeVar("T")
 Hook = Callable[..., Any]  # (capture, the original as a bound method, self, args, kwargs)
 
-_LOSS_TASK = "capture the loss"
+_HOOK_TASK, _LOSS_TASK = "hook into the model", "capture the loss"
 
 
 def run(active: Capture, call: Callable[[], T], *, metrics: bool) -> T:
@@ -42,10 +42,13 @@ def run(active: Capture, call: Callable[[], T], *, metrics: bool) -> T:
 
 
 def install(active: Capture, activation: state.activate, metrics: bool) -> None:
-    with active.context.guard("hook into the model"):
+    with active.context.guard(_HOOK_TASK):
+        with private.off_the_tape():
+            private.tape_is_recording()  # no hook works without these two
         for owner, name, hook in _targets(active, metrics):
-            patches.add(active, owner, name, functools.partial(_wrapper, owner, hook))
-    activation.__enter__()
+            with active.context.guard(_HOOK_TASK):
+                patches.add(active, owner, name, functools.partial(_wrapper, owner, hook))
+        activation.__enter__()
 
 
 def remove(active: Capture, activation: state.activate) -> None:

@@ -44,7 +44,13 @@ class Snapshots:
         self._context = context
         self._needed = due is not None and _needed(context, due)
         self.values: dict[int, tf.Tensor] = {}
-        self.handles: set[int] = set()  # the ids of those variables' handles
+
+    @property
+    def nbytes(self) -> int:
+        """Of the copies that the step will cause."""
+        known = self._context.model.tree.parameters
+        trained = (x for key, x in self.values.items() if key not in known or known[key].trainable)
+        return sum(x.shape.num_elements() * x.dtype.size for x in trained)
 
     def take(self, variables: Iterable[Any]) -> None:
         """Of those that have none yet, as when a step builds its model."""
@@ -52,15 +58,12 @@ class Snapshots:
             with private.off_the_tape():
                 for variable in map(keras_private.backing_variable, variables):
                     if id(variable) not in self.values:
-                        copy = local_copy(variable)
-                        self.values[id(variable)] = private.read(copy)
-                        self.handles.add(id(getattr(copy, "handle", None)))
+                        self.values[id(variable)] = private.read(local_copy(variable))
 
     def release(self) -> None:
         """Give their memory back, and this step's weights and updates with it."""
         self._needed = False
         self.values.clear()
-        self.handles.clear()
 
     def take_all(self) -> None:
         if self._needed:

@@ -35,7 +35,8 @@ class Variant:
     due: Due
     evaluating: bool
     gated: bool = False
-    dropped: frozenset[str] = frozenset()  # forms and kinds, for want of memory
+    dropped: frozenset[str] = frozenset()  # kinds, for want of memory
+    runs_once: bool = False  # the step has effects, such as taking a batch, and cannot run again
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Piece:
     replica: int | None  # None for numbers that are the same on all replicas
     spec: Spec
     payload: list[tf.Tensor]
+    sizes: tuple[tuple[str, int], ...] = ()  # the kind and the likely bytes of each tensor
 
 
 class Frame:
@@ -70,8 +72,9 @@ class Frame:
 
     def close(self, result: object) -> None:
         """Measure what was offered. A graph still reduces each tensor once it exists."""
+        variant = self._variant
         setting = packing.Setting(
-            _level, self._variant.gated, self._variant.evaluating, sizes=self._sizes
+            _level, variant.gated, variant.evaluating, variant.runs_once, sizes=self._sizes
         )
         for replica, collector in self._collectors.items():
             placed = tf.device(collector.device) if collector.device else contextlib.nullcontext()
@@ -80,10 +83,9 @@ class Frame:
                     for item in collector.task.items(collector.is_due):
                         collector.add(item)
                 self._add_metrics(collector, result)
-                if wanted := collector.wanted(
-                    _batch(self._arguments, replica), self._variant.evaluating
-                ):
-                    self.pieces.append(Piece(replica, *packing.pack(wanted, setting)))
+                if wanted := collector.wanted(_batch(self._arguments, replica), variant.evaluating):
+                    sizes = packing.likely_bytes((item for item, _ in wanted), setting)
+                    self.pieces.append(Piece(replica, *packing.pack(wanted, setting), sizes))
 
     def _add_metrics(self, collector: Collector, result: object) -> None:
         """Under the keys of the step's logs where they can be matched, else under their names."""

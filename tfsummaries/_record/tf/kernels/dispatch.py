@@ -19,6 +19,7 @@ from tfsummaries._record.tf.kernels.device import DeviceArrays
 
 NAME_SCOPE = "tfsummaries_statistics"
 SKIP, STATISTICS_ONLY, EVERYTHING = range(3)  # the levels of a gated kernel
+FAILED = (0, 0, 0, 0)  # a shape that no result has
 
 
 class Target(enum.Enum):
@@ -52,13 +53,26 @@ def _without_histogram(recipe: Recipe) -> Recipe:
     return dataclasses.replace(recipe, histogram=False)
 
 
-def on_host(computation: Computation, tensors: Sequence[tf.Tensor], level: Any) -> list[tf.Tensor]:
-    """The finished results, from an op that hands the tensors to NumPy."""
+def on_host(
+    computation: Computation,
+    tensors: Sequence[tf.Tensor],
+    level: Any,
+    failures: list[Exception] | None = None,
+) -> list[tf.Tensor]:
+    """The finished results, from an op that hands the tensors to NumPy.
+
+    An error would end the step half done. It goes to `failures`, and the results are `FAILED`.
+    """
 
     def run(level: int, *given: Any) -> list[Array]:
-        if level == SKIP:
-            return [np.zeros(0)] * computation.results
-        return arrays.on_host(at_level(computation, level), given)
+        try:
+            if level > SKIP:
+                return arrays.on_host(at_level(computation, level), given)
+        except Exception as error:
+            if failures is None:
+                raise
+            failures[:] = [error.with_traceback(None)]
+        return [np.zeros(FAILED if level > SKIP else 0)] * computation.results
 
     types = [tf.float64] * computation.results
     return tf.nest.flatten(tf.numpy_function(run, [level, *tensors], types, stateful=False))
@@ -102,11 +116,7 @@ class SharedKernel:
         function = self._alone if self._compiled and not private.under_xla() else self._function
         if level is None:
             return function(*tensors)
-        if self._compiled:
-            # XLA wants branches of one shape. It keeps only the shapes of this call.
-            blank = [tf.zeros(tf.shape(x), x.dtype) for x in function(*tensors)]
-        else:
-            blank = [tf.zeros([0], x.dtype) for x in function.outputs]
+        blank = [tf.zeros([0], x.dtype) for x in function.outputs]
         return tf.cond(level > SKIP, lambda: function(*tensors), lambda: blank)
 
     def finish(self, vectors: Sequence[Any]) -> list[Array]:

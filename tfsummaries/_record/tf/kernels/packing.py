@@ -62,8 +62,15 @@ class Setting:
     level: Callable[[str], tf.Tensor] = lambda kind: tf.constant(dispatch.EVERYTHING)
     gated: bool = False  # the graph also runs on steps that are not due
     evaluating: bool = False
+    runs_once: bool = False  # the step cannot run again, so no op may call Python, which can fail
     compiled: bool = False  # whether XLA is to be used outside a compiled function, too
     sizes: tuple[int, ...] = ()  # by axis, the likely size where the graph does not know it
+
+    def size(self, x: tf.Tensor) -> int:
+        if x.shape.rank is None:
+            return sys.maxsize
+        likely = itertools.chain(self.sizes, itertools.repeat(_GUESSED_SIZE))
+        return math.prod(b if a is None else a for a, b in zip(x.shape, likely, strict=False))
 
 
 @dataclasses.dataclass(eq=False)
@@ -95,6 +102,12 @@ def pack(wanted: Wanted, setting: Setting | None = None) -> tuple[Spec, list[tf.
     with tf.name_scope(dispatch.NAME_SCOPE):
         plan = _Plan(wanted, for_host=True)
         return _Payload(setting or Setting()).of(plan)
+
+
+def likely_bytes(found: Iterable[Item], setting: Setting) -> tuple[tuple[str, int], ...]:
+    """Of each tensor whose rank is known, with its kind."""
+    known = {id(i.value): i for i in found if isinstance(i.value, tf.Tensor) and i.value.shape.rank}
+    return tuple((i.entry.kind, setting.size(i.value) * i.value.dtype.size) for i in known.values())
 
 
 def pack_in_graph(wanted: Wanted) -> tuple[Sequence[Slot], tf.Tensor]:
@@ -212,7 +225,7 @@ class _Payload:
         small = self._small(targets)
         pacing = Pacing()
         for x in (job.tensors[0] for job in targets if job not in small):
-            pacing.expect(x, self._size(x))
+            pacing.expect(x, self._setting.size(x))
         sources = []
         for job in plan.jobs:
             if job.computation is None or job in small:
@@ -236,7 +249,7 @@ class _Payload:
         chosen = set()
         if tf.executing_eagerly():
             chosen = {job for job, target in targets.items() if target is Target.HOST}
-        sizes = {job: [self._size(x) for x in job.tensors] for job in targets if job not in chosen}
+        sizes = {job: [self._setting.size(x) for x in job.tensors] for job in targets if job not in chosen}
         counted: set[int] = set()
         for job in sorted(sizes, key=lambda job: max(sizes[job])):
             new = {id(x): n for x, n in zip(job.tensors, sizes[job], strict=True)}
@@ -247,27 +260,21 @@ class _Payload:
                 chosen.add(job)
         return chosen
 
-    def _size(self, x: tf.Tensor) -> int:
-        if x.shape.rank is None:
-            return sys.maxsize
-        likely = itertools.chain(self._setting.sizes, itertools.repeat(_GUESSED_SIZE))
-        return math.prod(b if a is None else a for a, b in zip(x.shape, likely, strict=False))
-
     def _keep(self, tensors: Iterable[tf.Tensor]) -> list[tuple[int, int]]:
         return [(0, self._loose.setdefault(id(x), (len(self._loose), x))[0]) for x in tensors]
 
     def _reduce(
         self, job: _Job, computation: Computation, target: Target, pacing: Pacing
     ) -> tuple[Callable[..., list[Array]], list[tuple[int, int]]]:
-        if target is Target.HOST:
-            results = dispatch.on_host(computation, job.tensors, self._level(job.kind))
-            read, members = _reader(None), self._keep(results)
+        if target is Target.HOST and not self._setting.runs_once:
+            failures: list[Exception] = []
+            results = dispatch.on_host(computation, job.tensors, self._level(job.kind), failures)
+            read, members = functools.partial(_unless_failed, failures), self._keep(results)
         else:
             self._has_device_kernels, setting = True, self._setting
-            kernel = dispatch.on_device(
-                computation, job.tensors, target is Target.XLA or setting.compiled
-            )
-            results = kernel(job.tensors, self._level(job.kind) if setting.gated else None)
+            xla = target is Target.XLA or setting.compiled
+            kernel = dispatch.on_device(computation, job.tensors, xla)
+            results = kernel(job.tensors, self._level(job.kind) if setting.gated and not xla else None)
             read, members = (lambda vectors, histogram: kernel.finish(vectors)), []
             for x in results:
                 self._joined[x.dtype].append(x)
@@ -277,6 +284,12 @@ class _Payload:
         if len(job.tensors) == 1 and target is not Target.XLA:
             pacing.add(job.tensors[0], results[0])
         return read, members
+
+
+def _unless_failed(failures: list[Exception], results: list[Array], _: bool) -> list[Array]:
+    if results[0].shape == dispatch.FAILED:
+        raise failures[-1]
+    return results
 
 
 def _reader(computation: Computation | None) -> Callable[..., list[Array]]:

@@ -1,0 +1,82 @@
+"""The Python state that a trace may use up, so that a second trace gets the same and takes none."""
+
+import contextlib
+import copy
+import functools
+import inspect
+import random
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from tfsummaries._record.model import versions
+from tfsummaries._record.tf import private
+from tfsummaries._record.tf.capture import patches
+
+# The functions of each module are methods of one hidden generator.
+_SHARED = {random: random.seed.__self__, np.random: np.random.random_sample.__self__}  # type: ignore[attr-defined]
+
+
+class PythonState:
+    """Random generators and layers' seeds, as of now. `code` is what will be traced."""
+
+    def __init__(self, layers: Iterable[Any], code: object) -> None:
+        self._layers, self._code = list(layers), code
+        self._shared = copy.deepcopy(list(_SHARED.values()))
+        own = {getattr(type(layer), "call", None) for layer in self._layers} | {code}
+        places = [*map(vars, self._layers), *(p for f in own for p in _variables_of(f))]
+        generators = (value for place in places for value in place.values())
+        self._rewinds = [*filter(None, map(_rewinder, generators))]
+        self._rewinds.append(versions.seed_rewinder(self._layers))
+
+    @contextlib.contextmanager
+    def replayed(self) -> Iterator[None]:
+        """The body draws from this state. What it draws, or counts on a layer, is then undone."""
+        now, thread = PythonState(self._layers, self._code), threading.get_ident()
+        numbers = [
+            (place, {name: x for name, x in place.items() if type(x) in (int, float)})
+            for place in map(vars, self._layers)
+        ]
+
+        def divert(own: Any, shared: Any) -> Any:
+            """Rewinding would not do: an input pipeline may be drawing on another thread."""
+            ours = lambda: threading.get_ident() == thread or private.on_replica_thread()  # noqa: E731
+            return private.unconverted(lambda *a, **k: (own if ours() else shared)(*a, **k))
+
+        try:
+            for (module, shared), own in zip(_SHARED.items(), copy.deepcopy(self._shared), strict=True):
+                for name, value in list(vars(module).items()):
+                    if getattr(value, "__self__", None) is shared and hasattr(own, name):
+                        patches.add(now, module, name, functools.partial(divert, getattr(own, name)))
+            self._rewind()
+            yield
+        finally:
+            patches.remove(now)
+            now._rewind()
+            for place, values in numbers:
+                place.update(values)
+
+    def _rewind(self) -> None:
+        for rewind in self._rewinds:
+            rewind()
+
+
+def _variables_of(function: Any) -> list[Any]:
+    """Those from outside that the user's own code names."""
+    if not inspect.isfunction(function) or versions.is_built_in(function):
+        return []
+    with contextlib.suppress(ValueError):  # a variable that has no value yet
+        return list(inspect.getclosurevars(function)[:2])
+    return []
+
+
+def _rewinder(value: object) -> Callable[[], None] | None:
+    if isinstance(value, np.random.Generator):
+        return functools.partial(setattr, value.bit_generator, "state", value.bit_generator.state)
+    if isinstance(value, np.random.RandomState):
+        return functools.partial(value.set_state, value.get_state())
+    if type(value) is random.Random:
+        return functools.partial(value.setstate, value.getstate())
+    return None

@@ -1,0 +1,291 @@
+"""Instrumented copies of the `tf.function`s that a watched step calls.
+
+A twin has the original's body and options, and returns the statistics beside the result. It runs
+only if its graph is shown to compute what the original's does, and if memory has room for it. Steps
+that are not due run the original. The exception is a graph with seeded random ops, whose noise a
+second graph would replay: a *gated* twin takes its place for good.
+"""
+
+import collections
+import weakref
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfsummaries._record.guard import Guard, summary_of
+from tfsummaries._record.plan.selections import Due
+from tfsummaries._record.tf import private
+from tfsummaries._record.tf.capture import state
+from tfsummaries._record.tf.capture.state import Capture, Frame, Piece, Variant
+from tfsummaries._record.tf.twins import likeness, originals, recovery, room
+
+_MOST_VARIANTS = 6
+_BORROWED_USES = 32  # of a variant that computes more than is due, before a new trace pays off
+_ADVICE = "Compile the model again, or make a new tf.function, before monitoring"
+
+
+class _Refused(Exception):
+    """Running the twin would change training."""
+
+
+class Twin:
+    """Of one graph of the original."""
+
+    def __init__(self, function: Any, variant: Variant, args: Any, kwargs: Any) -> None:
+        self.variant, self.has_run = variant, False
+        self.pieces: list[Piece] = []  # without their payloads
+        self.rollback: recovery.Rollback | None = None
+        self.function = private.clone(function, self._around)
+        self.concrete = self.function.get_concrete_function(*args, **kwargs)
+
+    def _around(self, body: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        active = state.current()
+        assert active is not None
+        with active.tracing(self.variant, (args, kwargs)) as frame:
+            result = body(*args, **kwargs)
+            with active.context.guard("compute statistics"):
+                frame.close(result)
+        self.pieces = [replace(piece, payload=[]) for piece in frame.pieces]
+        return result, [piece.payload for piece in frame.pieces]
+
+
+class Twins:
+    """The twins behind one watched step, in training or in one phase of evaluation."""
+
+    def __init__(self, everything: Due, evaluating: bool) -> None:
+        self.gated = False
+        self.inspected = False  # until then, the first step must come here even if not due
+        self.compiled = False  # whether XLA compiles any of the step
+        self.dropped: frozenset[str] = frozenset()  # kinds, for want of memory
+        self._fixed_work = False  # whether a leaner twin would compute less
+        self._full = self._variant = Variant(everything, evaluating)
+        self._variants = [self._full]
+        self._uses: collections.Counter[Due] = collections.Counter()
+        # By the original's graph. None where it must run itself.
+        self._twins = weakref.WeakKeyDictionary[tf.Graph, dict[object, Twin] | None]()
+        self._tracing: Variant | None = None  # for the functions inside the one being traced
+        self._running: set[int] = set()
+
+    @property
+    def can_rest(self) -> bool:
+        """Whether a step that is not due may run untouched."""
+        return self.inspected and not self.gated
+
+    def choose(self, due: Due) -> None:
+        """Pick the variant for this step. Only counts decide, so all workers pick the same."""
+        self._uses[due] += 1
+        known = any(variant.due == due for variant in self._variants)
+        room = len(self._variants) < _MOST_VARIANTS and self._fixed_work
+        if due and not known and room and self._uses[due] > _BORROWED_USES:
+            self._variants.append(replace(self._full, due=due))
+        covering = [variant for variant in self._variants if variant.due.covers(due)]
+        self._variant = next((v for v in covering if v.due == due), covering[-1])
+
+    def cut_back(self, guard: Guard, reason: str) -> bool:
+        """Record less from now on. Returns whether anything was left to give up."""
+        before = self.dropped
+        self.dropped = recovery.cut_back(before, self._full.due, guard, reason)
+        return self.dropped != before
+
+    def call(self, active: Capture, function: Any, run: Any, args: Any, kwargs: Any) -> Any:
+        """Stand in for `run(*args, **kwargs)`, the call of a `tf.function`."""
+        frame, arguments = active.frame(), (args, kwargs)
+        if id(function) in self._running or tf.config.functions_run_eagerly():
+            return run(*args, **kwargs)
+        if frame is None or private.tape_is_recording() or type(function) is not private.Function:
+            # Under a tape, a twin would be differentiated along with its statistics.
+            if collector := active.collector():
+                active.opaque.add(collector.prefix)
+            return run(*args, **kwargs)
+
+        def untouched() -> Any:
+            with state.activate(None):
+                return run(*args, **kwargs)
+
+        self.compiled |= private.is_compiled(function)
+        original, initialises = originals.trace(active.context, function, args, kwargs)
+        if initialises:  # it gives new variables their values, and no other graph does
+            active.whole = False
+            return original(*args, **kwargs)
+        if frame is not active.eager:
+            twin = self._prepare(active, function, original, arguments)
+            return self._run(twin, frame, arguments) if twin else untouched()
+        active.arguments = arguments
+        with active.context.guard("read the weights"):
+            active.snapshots.take_all()
+        twin = self._with_room(active, function, original, arguments)
+        originals.past_of(original).has_run = True
+        if twin and active.variant.due:
+            return self._run_or_undo(active, twin, function, original, untouched)
+        return untouched()
+
+    def _with_room(self, active: Capture, function: Any, original: Any, arguments: Any) -> Twin | None:
+        """Before the step's first run its needs are a guess, which costs only that record."""
+        has_run, guard = originals.past_of(original).has_run, active.context.guard
+        while True:
+            twin = self._prepare(active, function, original, arguments)
+            pieces = twin.pieces if twin else []
+            if not (reason := self.shortage(active, pieces, self.compiled, has_run)):
+                return twin
+            if not (twin and has_run and not self.gated and self.cut_back(guard, reason)):
+                break
+            if "weight" in self.dropped:
+                active.snapshots.release()
+        guard.warn(
+            f"{reason}, so a step is not recorded while that lasts. Training goes on. A smaller "
+            "batch, or include=, makes room.",
+            "room",
+        )
+        active.snapshots.release()
+        active.whole = False
+        return None
+
+    def shortage(self, active: Capture, pieces: list[Piece], at_once: bool, has_run: bool) -> str:
+        """Why there is no room to measure these pieces; empty where there is."""
+        if not active.variant.due:
+            return ""
+        sizes = [size for piece in pieces if not piece.replica for size in piece.sizes]
+        lacking = 0.0
+        with active.context.guard("tell how much memory is free"):
+            copies = active.snapshots.nbytes
+            lacking = room.shortfall(sizes, copies, all_at_once=at_once, has_run=has_run)
+        if active.context.cluster.all_agree(not lacking):
+            return ""
+        return f"memory may be {lacking / 1e6:.0f} MB short" if lacking else "a worker lacks memory"
+
+    def _run_or_undo(
+        self, active: Capture, twin: Twin, function: Any, original: Any, untouched: Any
+    ) -> Any:
+        """If the twin fails, the original runs from the state before it, where that can be had."""
+        restore = twin.rollback.save(active.arguments) if twin.rollback else None
+        try:
+            return self._run(twin, active.eager, active.arguments)
+        except Exception as error:
+            # Where XLA cannot compile a graph, none of it has run.
+            is_untried = private.is_compiled(function) and not twin.has_run
+            short = isinstance(error, recovery.OUT_OF_MEMORY)
+            if not (restore or (twin.rollback and is_untried and not short)):
+                raise
+            failure = summary_of(error)  # the error's frames hold tensors
+        if restore:
+            restore()
+        active.whole = False
+        if short:
+            active.snapshots.release()
+        result = untouched()  # a fault of the user's is raised here, with no trace of ours
+        if not (short and self.cut_back(active.context.guard, f"memory ran out ({failure})")):
+            self._refuse(active, original, f"computing them failed, {failure}")
+        return result
+
+    def _run(self, twin: Twin, frame: Frame, arguments: Any) -> Any:
+        self._running.add(id(twin.function))
+        try:
+            result, payloads = twin.function(*arguments[0], **arguments[1])
+        finally:
+            self._running.discard(id(twin.function))
+        twin.has_run = True
+        pieces = zip(twin.pieces, payloads, strict=True)
+        frame.pieces += [replace(piece, payload=payload) for piece, payload in pieces]
+        self._fixed_work |= any(piece.spec.fixed_work for piece in frame.pieces)
+        return result
+
+    def _prepare(self, active: Capture, function: Any, original: Any, arguments: Any) -> Twin | None:
+        """Trace without running, so that the original can still take over."""
+        if twin := originals.past_of(original).gated_twin:
+            self.gated = True
+            if not twin.variant.due.covers(replace(self._full.due, phase=twin.variant.due.phase)):
+                active.context.guard.warn(
+                    "the step holds seeded random ops, so it keeps the graph of its first monitor, "
+                    "which selected less. Compile the model again to record the rest."
+                )
+            return twin  # type: ignore[no-any-return]
+        if (twins := self._twins.setdefault(original.graph, {})) is None:
+            return None
+        variant = self._tracing or replace(self._variant, dropped=self.dropped)
+        key = variant, private.local_replica()
+        try:
+            if key not in twins:
+                make = self._trace if self._tracing else self._trace_outermost
+                twins[key] = make(active, function, original, arguments, variant)
+            return twins[key]
+        except _Refused as refusal:
+            self._refuse(active, original, str(refusal))
+        except Exception as error:
+            self._refuse(active, original, f"tracing failed, {summary_of(error)}")
+        return None
+
+    def _refuse(self, active: Capture, original: Any, reason: str) -> None:
+        self._twins[original.graph] = None
+        active.whole &= not self.inspected  # earlier batches of a pass may have been measured
+        active.context.guard.warn(
+            f"gradients, activations and ops inside the step are not recorded: {reason}. "
+            "Training goes on, and weights and updates are still recorded.",
+            "step",
+        )
+
+    def _trace_outermost(
+        self, active: Capture, function: Any, original: Any, arguments: Any, variant: Variant
+    ) -> Twin:
+        """The functions inside it are compared as a part of it."""
+        past, gated = originals.past_of(original), originals.is_seeded(original)
+        if gated and past.has_run:
+            raise _Refused(f"it has run before, and a copy would repeat its seeded noise. {_ADVICE}")
+        once = originals.has_effects(original)
+        variant = replace(self._full if gated else variant, gated=gated, runs_once=once)
+        self._tracing = variant
+        try:
+            twin = self._trace(active, function, original, arguments, variant)
+        finally:
+            self._tracing = None
+        if not likeness.are_alike(original, twin.concrete):
+            raise _Refused(
+                "a new trace of it differs from your own, since Python state such as `trainable` "
+                f"or a layer's attribute has changed, or changes with each trace. {_ADVICE}"
+            )
+        if gated:
+            self.gated, past.gated_twin = True, twin
+            private.reroute(function, _by_gated_twins)
+        elif not (once or active.context.cluster.has_workers):  # the other workers have gone on
+            twin.rollback = recovery.Rollback(twin.concrete)
+        return twin
+
+    def _trace(
+        self, active: Capture, function: Any, original: Any, arguments: Any, variant: Variant
+    ) -> Twin:
+        _refuse_tpu(active)
+        with originals.state_before(active.context.model, function, original).replayed():
+            twin = Twin(function, variant, *_as_traced(original, arguments))
+        _refuse_tpu(active)  # a strategy may show only while the step is traced
+        active.context.model.changed()
+        return twin
+
+
+def _by_gated_twins(function: Any, run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """A gated twin holds the stream of noise, so it goes on running when no monitor watches."""
+    if tf.executing_eagerly() and not private.tape_is_recording():
+        with state.activate(None):
+            if twin := originals.past_of(function.get_concrete_function(*args, **kwargs)).gated_twin:
+                return twin.function(*args, **kwargs)[0]
+    return run(*args, **kwargs)
+
+
+def _as_traced(original: Any, arguments: Any) -> Any:
+    """With the shapes of the original's graph, which may serve several. Rounding depends on it."""
+    wanted = tf.nest.flatten(original.structured_input_signature)
+    types = (tf.Tensor, np.ndarray, tf.__internal__.CompositeTensor)
+    specs = [spec for spec in wanted if isinstance(spec, tf.TypeSpec)]
+    leaves = tf.nest.flatten(arguments)
+    places = [number for number, leaf in enumerate(leaves) if isinstance(leaf, types)]
+    for place, spec in zip(places, specs, strict=False):
+        leaf, is_state = leaves[place], isinstance(spec, tf.data.IteratorSpec)
+        if not (is_state or isinstance(leaf, tf.Variable)) and spec.is_compatible_with(leaf):
+            leaves[place] = spec
+    return tf.nest.pack_sequence_as(arguments, leaves)
+
+
+def _refuse_tpu(active: Capture) -> None:
+    if active.context.cluster.on_tpu:
+        raise _Refused("under TPUStrategy they cannot safely leave the replicated computation")
