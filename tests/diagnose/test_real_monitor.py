@@ -159,4 +159,26 @@ def test_batch_normalisation_of_single_examples(tmp_path):
     callback = tfs.MonitorCallback(tmp_path, diagnose=False)
     model.fit(X, Y, batch_size=1, validation_data=(X, Y), verbose=0, callbacks=[callback])
     (finding,) = (f for f in tfs.diagnose(tmp_path) if f.rule == "batch_norm_lag")
-    assert "use larger batches" in finding.message
+    assert "Use larger batches" in finding.message
+
+
+def test_a_fit_that_a_callback_has_stopped_is_not_under_way(tmp_path):
+    model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(4)])
+    model.compile(keras.optimizers.SGD(0.01), "mse")
+    callbacks = [
+        tfs.MonitorCallback(tmp_path, diagnose=False),
+        keras.callbacks.EarlyStopping("loss", 1),
+    ]
+    model.fit(X, Y, batch_size=8, epochs=50, verbose=0, callbacks=callbacks)
+    assert "In 8 steps the model did not learn" in str(tfs.diagnose(tmp_path))
+
+
+def test_an_output_without_a_baseline_is_not_passed_over(tmp_path):
+    given = keras.Input((4,))
+    model = keras.Model(given, [keras.layers.Dense(4, name=name)(given) for name in ("a", "b")])
+    model.compile(keras.optimizers.SGD(0.5), ["mse", lambda y, out: tf.abs(y - out) ** 0.9])
+    callback = tfs.MonitorCallback(tmp_path, diagnose=False)
+    model.fit(X, [X, Y], batch_size=8, epochs=8, verbose=0, callbacks=[callback])
+    text = " ".join(str(tfs.diagnose(tmp_path)).split())
+    assert "The output b could not be judged." in text
+    assert "no problems found" not in text

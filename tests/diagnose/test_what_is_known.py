@@ -206,3 +206,29 @@ def test_a_finding_names_layers_as_the_views_do(tmp_path):
     assert (found[0].block, found[0].name) == ("fc", "fc")  # what filters and exports go by
     assert found[0].message.startswith("encoder, out follow each other")
     assert "no_nonlinearity in encoder [fc]" in shown(found)
+
+
+def test_a_bad_validation_beside_weighted_training_is_no_all_clear(tmp_path):
+    findings = Story(weighted=True, validation={"share": stuck}).findings(tmp_path)
+    assert warnings(findings) == []
+    assert "train: no warnings" in shown(findings)
+    assert "badly with a validation loss 1.39, against 1.39" in shown(findings)
+
+
+def test_weights_do_not_hide_validation_inputs_of_another_scale(tmp_path):
+    story = Story(weighted=True, validation={"share": stuck, "inputs": normal(5, scale=0.004)})
+    (cause,) = warnings(story.findings(tmp_path))
+    assert (cause.rule, "Prepare both" in cause.fix) == ("split_mismatch", True)
+
+
+def test_raw_inputs_behind_a_scaling_layer_are_not_ruled_out(tmp_path):
+    story = Story(inputs=normal(5, offset=[6e4, 0, 0, 0, 0]), scaler=1 / 255, share=stuck)
+    (finding,) = warnings(story.findings(tmp_path))
+    assert "Ruled out: sorted batches" in finding.message
+
+
+def test_a_validation_loss_that_is_not_finite_is_no_all_clear(tmp_path):
+    text = shown(Story(validation={"share": lambda done: float("nan")}).findings(tmp_path))
+    assert "train: no warnings" in text
+    assert "The last validation loss is not finite." in text
+    assert "Training ends" not in text

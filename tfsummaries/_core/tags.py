@@ -25,6 +25,7 @@ EPOCH = "epoch"  # epochs completed
 EPOCH_MEAN = "epoch/"  # ahead of a metric's name: its mean over an epoch
 LOSS_MEAN = "loss_mean"  # the mean training loss since this tag's last point
 SEGMENT = "segment"  # 1 where a later segment begins, 0 where a restored run carries on
+STOPPED = "stopped"  # 1 at the last step of a `fit` that a callback has ended
 NEW_MODEL = "new_model"  # supersedes all that monitors wrote to this run before
 # TensorBoard's HParams tab finds a model's settings under this tag, and metrics in the same run.
 HPARAMS_SESSION = "_hparams_/session_start_info"
@@ -125,7 +126,7 @@ def is_housekeeping(tag: str) -> bool:
 
 def is_marker(tag: str) -> bool:
     """Whether a scalar is there for a program to read, and is no curve to draw."""
-    return tag in (SEGMENT, NEW_MODEL) or tag.startswith(HPARAMS_COPY)
+    return tag in (SEGMENT, STOPPED, NEW_MODEL) or tag.startswith(HPARAMS_COPY)
 
 
 def segment_starts(steps: Iterable[int], values: Iterable[float]) -> list[int]:

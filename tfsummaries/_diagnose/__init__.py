@@ -54,21 +54,21 @@ def diagnose_run(
         segments = [Outcome(case) for case in whole.segments()]
         scopes = {"each segment": segments, "last segment": segments[-1:]}
         scopes["run"] = [Outcome(whole)] if segments[1:] else segments
-        observed, skipped = dict[Outcome, list[Observation]](), {}
+        observed, skipped, cleared = dict[Outcome, list[Observation]](), {}, set(only)
         for rule in only:
             lacks, (observe, scope) = [], OBSERVERS[rule]
             for outcome in scopes[scope]:
                 try:
-                    observed.setdefault(outcome, []).extend(observe(outcome.case))
+                    observed.setdefault(outcome, []).extend(found := list(observe(outcome.case)))
+                    cleared -= {rule} if found else set()
                 except NoData as lack:
                     lacks.append(str(lack))
             if len(lacks) == len(scopes[scope]):
                 skipped[rule] = lacks[0]
-        applied, last = [rule for rule in only if rule not in skipped], segments[-1]
-        findings = tuple(rank(run.name, observed, applied))
+        findings, last = tuple(rank(run.name, observed, cleared - set(skipped))), segments[-1]
         checked = () if is_evaluation else tuple(_on_record(last.case))
-        parts = _verdict(last), str(last), checked, skipped, len(applied), evidence.outline
-    return Diagnosis(run.name, findings, *parts)
+        parts = _verdict(last), str(last), checked, skipped, len(only) - len(skipped)
+    return Diagnosis(run.name, findings, *parts, evidence.outline)
 
 
 def fold_evaluation(training: Diagnosis, evaluation: Diagnosis) -> tuple[Diagnosis, Diagnosis]:
@@ -90,7 +90,7 @@ def _verdict(outcome: Outcome) -> Verdict:
     if outcome.level >= Level.SLIGHT or outcome.level is Level.BROKEN:
         return "unlearnt"
     is_apart = "wide_gap" in outcome.facts(outcome.case.all_along)
-    return "doubtful" if is_apart or outcome.level is Level.POOR else "sound"
+    return "doubtful" if is_apart or outcome.doubts or outcome.level is Level.POOR else "sound"
 
 
 def _on_record(case: Case) -> Iterator[str]:

@@ -128,6 +128,8 @@ NEXT_STEPS = {
     "times as long would tell.",
     "unmoved": "That is no fault if the model was trained before, or the loss need not fall. "
     + _TELL_APART,
+    "by_heart": "It only learns its training data by heart. The examples may be too few, the "
+    "inputs may not tell the labels, or x and y were shuffled separately. Look at some pairs.",
     "result": f"The record does not say why; the inputs may tell no more. {_TELL_APART}",
 }
 

@@ -8,15 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tfsummaries._core import tags
-from tfsummaries._core.arrays import Ints, Mask
+from tfsummaries._core.arrays import Ints, Mask, largest, median_of_known
 from tfsummaries._core.schema import Row
-from tfsummaries._diagnose.evidence import (
-    Evidence,
-    KindHistory,
-    ScalarHistory,
-    largest,
-    median_of_known,
-)
+from tfsummaries._diagnose.evidence import Evidence, KindHistory, ScalarHistory
 from tfsummaries._diagnose.heads import Head
 from tfsummaries._diagnose.losses import Losses
 from tfsummaries._diagnose.observation import NoData, Place, Span, Timeline

@@ -95,7 +95,8 @@ TABLE = (
     C("data_order", "sorted_batches poor|wide_gap", ALWAYS, ALL, "shuffle", contradicts="game"),
     C("data_order", "sorted_batches classes", "swings", ALL, "shuffle", contradicts=NO_GAP),
     C(_SPLIT, "other_classes", GAP, HELD_OUT, "shuffle_first", contradicts=NO_GAP),
-    C(_SPLIT, "other_data", GAP, HELD_OUT, "prepare_alike", contradicts=NO_GAP),
+    C(_SPLIT, "other_data", "wide_gap|fails_unweighted", HELD_OUT, "prepare_alike",
+      contradicts=NO_GAP),
 
     # 3. The model as it was built. Each of these can be meant, so only harm makes it a warning.
     C(_OUT, "noisy_labels", POOR, RESULT, "clip_labels", contradicts="game"),
@@ -130,7 +131,8 @@ TABLE = (
 
     # 5. The forward pass. Among the rules in AS_THEY_RUN, the earlier layer comes first.
     C("residual_imbalance", "loud_branch", ALWAYS, TRAINING, "scale_branch", contradicts=LEARNT),
-    C("exploding_activation", "activations_grow from_start", UNFITTED, TRAINING, "start_smaller"),
+    C("exploding_activation", "activations_grow from_start", UNFITTED, TRAINING, "start_smaller",
+      supports="judged|broken"),  # a GAN's discriminator has inputs that are not on record
     C("exploding_activation", "activations_grow", ALWAYS, TRAINING, contradicts="loss_fell"),
     C("dead_units", "dead_layer zero_kernel", ALWAYS, FADING | {"spike"}, "start_random"),
     C("dead_units", "dead_layer", ALWAYS, FADING | {"spike"}, "dead_units"),
@@ -176,7 +178,7 @@ TABLE = (
     C("setback", "setback", ALWAYS, ALL, contradicts="game"),
     C("overfitting", "rise same_batch", "relapsed", NOTHING, "same_batch", contradicts="game"),
     C("overfitting", "rise", "relapsed", NOTHING, "stop_early", supports="was_good",
-      contradicts="game|unlearnt"),
+      contradicts="game|unlearnt|fails_unweighted"),
     C("overfitting", "far_above", NEVER, NOTHING, contradicts="game|unlearnt"),
     C("undertrained", "result short underfit", NEVER, NOTHING, "too_short"),
     C("undertrained", "result short_steps underfit", "slight&long", NOTHING, "raise_rate",
@@ -188,6 +190,8 @@ TABLE = (
     C("undertrained", "result underfit falling|creeping&worse_than_constant", "unlearnt&long",
       NOTHING, "still_falling", contradicts="peaked|under_way|by_heart"),
     C("not_learning", "result linear_model unlearnt", ALWAYS, NOTHING, "add_hidden_layer"),
+    C("not_learning", "result by_heart", "unlearnt&long|unlearnt&has_moved", NOTHING, "by_heart",
+      contradicts="good|falling&under_way"),
     C("not_learning", "result hardly_learnt", "unlearnt&long|unlearnt&has_moved", NOTHING,
       contradicts="good|falling&under_way"),
     C("not_learning", "result unmoved", "one_answer", NOTHING, "unmoved"),

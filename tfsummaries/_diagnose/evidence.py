@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tfsummaries._core import schema, tags, task
-from tfsummaries._core.arrays import Array, Ints, Mask
+from tfsummaries._core.arrays import Array, Ints, Mask, median_of_known, take
 from tfsummaries._core.blocks import Outline
 from tfsummaries._core.schema import Row
 from tfsummaries._read import History, Run
@@ -38,7 +38,14 @@ _NOTHING = History("", (), np.zeros(0, np.int64), np.zeros(0), {}, np.zeros((0, 
 EPOCH_LOSS = tags.EPOCH_MEAN + tags.LOSS
 ACCURACY = "accuracy"  # an epoch's mean, under any of its usual names
 VALIDATION_LOSS = "validation_loss"  # the same loss as that of training, wherever it was logged
-_OWN_SCALARS = (tags.LOSS_MEAN, EPOCH_LOSS, tags.EPOCH, tags.SEGMENT, tags.TASK_PENALTY)
+_OWN_SCALARS = (
+    tags.LOSS_MEAN,
+    EPOCH_LOSS,
+    tags.EPOCH,
+    tags.SEGMENT,
+    tags.STOPPED,
+    tags.TASK_PENALTY,
+)
 _AFTER = (EPOCH_LOSS, tags.EPOCH, ACCURACY, VALIDATION_LOSS)  # written after the batches they cover
 _ACCURACY_TAG = re.compile(rf"{tags.EPOCH_MEAN}((sparse_)?categorical_|binary_)?acc(uracy)?")
 _VECTOR_NAME = re.compile(r"(^|[/._])(bias(es)?|b|beta|gamma)([_#:]\d+)?$", re.IGNORECASE)
@@ -69,7 +76,7 @@ class ScalarHistory:
 
     def at(self, steps: Ints) -> Array:
         """The values at these steps; NaN where there is none."""
-        return _take(self.steps, self.values, steps)
+        return take(self.steps, self.values, steps)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -140,7 +147,7 @@ class KindHistory:
         numbers = {row.name: number for number, row in enumerate(self.rows)}
         padded = np.column_stack([values, np.full(len(values), np.nan)])
         columns = [numbers.get(row.name, -1) for row in other.rows]
-        return _take(self.steps, padded[:, columns], other.steps)
+        return take(self.steps, padded[:, columns], other.steps)
 
     def _first_known(self, statistics: tuple[str, ...]) -> Array:
         if self.counted and statistics[0] in self.history.columns:
@@ -263,27 +270,6 @@ def _curve(run: Run, tag: str) -> ScalarHistory:
     series = run.scalars(tag)
     steps, last = np.unique(series.steps[::-1], return_index=True)
     return ScalarHistory(tag, steps, np.asarray(series.values, np.float64)[::-1][last])
-
-
-def _take(steps: Ints, values: Array, wanted: Ints) -> Array:
-    result = np.full((len(wanted), *values.shape[1:]), np.nan)
-    found = np.isin(wanted, steps)
-    result[found] = values[np.searchsorted(steps, wanted[found])]
-    return result
-
-
-def largest(values: Array) -> Array:
-    """Along the last axis; NaN where nothing is known."""
-    return np.fmax.reduce(values, axis=-1, initial=np.nan)
-
-
-def median_of_known(values: Array) -> Array:
-    """Along the last axis; NaN where nothing is known. np.nanmedian is slow, and warns."""
-    if not values.shape[-1]:
-        return np.full(values.shape[:-1], np.nan)
-    ordered = np.sort(values, axis=-1)  # NaN goes last
-    middle = np.sum(~np.isnan(values), axis=-1, keepdims=True) // 2
-    return np.take_along_axis(ordered, middle, axis=-1)[..., 0]
 
 
 def is_usual(sizes: Array) -> Mask:

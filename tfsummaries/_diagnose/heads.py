@@ -120,9 +120,7 @@ class Data:
 
     @property
     def is_whole_numbers(self) -> bool:
-        return (
-            not self.row.dtype.startswith(("float", "bfloat")) or self.part(task.INTEGER).value == 1
-        )
+        return "float" not in self.row.dtype or self.part(task.INTEGER).value == 1
 
     @property
     def width(self) -> int | None:

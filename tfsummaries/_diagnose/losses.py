@@ -100,7 +100,9 @@ class Losses:
 
     @property
     def planned_step(self) -> float:
-        """The last step that `fit` is going to run; NaN where that is not on record."""
+        """The last step of `fit`, planned or stopped at; NaN where that is not on record."""
+        if len(self.evidence.curves[tags.STOPPED].between(self.last_step, math.inf)):
+            return self.last_step
         plans = rows_of_part(self.evidence, task.PLAN)
         return plans[0][1].curve.values[-1] if plans else math.nan
 
@@ -122,8 +124,11 @@ class Losses:
     @functools.cached_property
     def score(self) -> Score:
         """At the end of training. Of several outputs, that of the worst."""
-        scores = [self._score_of(head) for head in self.heads] or [self._uniform_guess()]
-        return max(scores, key=lambda score: np.nan_to_num(score.share, nan=-1))
+        return max(self.scores, key=lambda score: np.nan_to_num(score.share, nan=-1))
+
+    @functools.cached_property
+    def scores(self) -> list[Score]:
+        return [self._score_of(head) for head in self.heads] or [self._uniform_guess()]
 
     @functools.cached_property
     def trained(self) -> ScalarHistory:
@@ -152,12 +157,18 @@ class Losses:
         return head if head and head.losses else None
 
     @functools.cached_property
+    def last_pass(self) -> Score:
+        """Against the validation data's own constant prediction."""
+        head = self._twin
+        return Score(head.losses.curve.values[-1], head.baseline, 0, head) if head else Score()
+
+    @functools.cached_property
     def held_out_scores(self) -> tuple[Score, Score]:
-        """Of the last pass and of the best one, against that data's own constant prediction."""
-        if not (head := self._twin) or self.is_reweighted or math.isnan(self.score.share):
+        """Of the last pass and of the best one, where they can be set against training."""
+        if not self._twin or self.is_reweighted or math.isnan(self.score.share):
             return Score(), Score()
-        passes = head.losses.curve.values
-        return Score(passes[-1], head.baseline, 0, head), Score(min(passes), head.baseline, 0, head)
+        best = min(self._twin.losses.curve.values)
+        return self.last_pass, dataclasses.replace(self.last_pass, loss=best)
 
     @functools.cached_property
     def is_reweighted(self) -> bool:

@@ -11,9 +11,11 @@ from collections.abc import Collection
 
 import numpy as np
 
-from tfsummaries._core import task
+from tfsummaries._core import tags, task
+from tfsummaries._core.arrays import largest, median_of_known
+from tfsummaries._core.text import listing
 from tfsummaries._diagnose.case import Case
-from tfsummaries._diagnose.evidence import ACCURACY, largest, median_of_known
+from tfsummaries._diagnose.evidence import ACCURACY, VALIDATION_LOSS
 from tfsummaries._diagnose.finding import Severity
 from tfsummaries._diagnose.heads import Head, rows_of_part
 from tfsummaries._diagnose.losses import FAR_OFF, LITTLE, MUCH, Score, exceeds
@@ -90,6 +92,8 @@ class Outcome:
         start = np.median(self.case.loss.values[:3]) if self.case.loss else math.nan
         step, least, last = losses.relapse if losses.held_out else (0, math.nan, math.nan)
         peak, best = largest(losses.during(losses.dense_curve, 0.5)), losses.held_out_scores[1]
+        # With a single class, the validation data has no baseline of its own.
+        held_out = np.nan_to_num(losses.last_pass.share, nan=losses.score.share_of(last))
         facts = {
             ALWAYS: True,
             "broken": level is Level.BROKEN,
@@ -126,6 +130,8 @@ class Outcome:
             # Validation.
             "validated": bool(losses.held_out),
             "wide_gap": losses.gap >= limits.worse_share,
+            # Sample weights on one side can do that too, so it proves nothing by itself.
+            "fails_unweighted": losses.is_reweighted and held_out >= FAR_OFF > losses.score.share,
             "narrow_gap": losses.gap < limits.worse_share,
             "peaked": len(losses.held_out.steps) > 4
             and step < losses.last_step - losses.length / 4,
@@ -182,7 +188,7 @@ class Outcome:
         if self.case.is_evaluation:
             return "it is an evaluation, and is only checked for NaN and infinity"
         if self.game:
-            return f"its loss need not fall, since {self.game}"
+            return f"its loss may not be meant to fall, since {self.game}"
         if math.isnan(losses.score.share):
             if not head:
                 return "no labels are on record" if losses.curve else "no total loss is on record"
@@ -245,13 +251,29 @@ class Outcome:
         losses = self.case.losses
         planned = losses.planned_step - losses.first_step + 1
         steps = f"{losses.length} of {planned:.0f}" if planned > losses.length else losses.length
-        return f"{steps} step{'s' * (steps != 1)}{' of this segment' * bool(self.case.before)}"
+        steps = f"{steps} step{'s' * (steps != 1)}{' of this segment' * bool(self.case.before)}"
+        return steps if self.case.evidence.curves[tags.LOSS_MEAN] else f"{steps} on record"
+
+    @functools.cached_property
+    def doubts(self) -> str:
+        """Sentences on what the level leaves out."""
+        losses, passes = self.case.losses, self.case.evidence.curves[VALIDATION_LOSS].values
+        unjudged = [s.head.name for s in losses.scores if s.head and math.isnan(s.share)]
+        text = f" The output {listing(unjudged)} could not be judged." if unjudged else ""
+        if "fails_unweighted" in self._facts:
+            text += (
+                f" It does badly with a {_against('validation', losses.last_pass)}. Sample or "
+                "class weights can cause that, since only one of the two sets has them."
+            )
+        return text + " The last validation loss is not finite." * (
+            not np.isfinite(passes[-1:]).all()
+        )
 
     def __str__(self) -> str:
         """A sentence or two, with the numbers that the level rests on."""
         losses, level = self.case.losses, self.level
         if level is Level.BROKEN:
-            return "Training ends in NaN or infinity."
+            return f"{'It' if self.case.is_evaluation else 'Training'} ends in NaN or infinity."
         if level is Level.UNKNOWN:
             return f"The run could not be judged: {self.why_unknown}.{self._course}"
         own, held_out = losses.score, losses.held_out_scores[0]
@@ -267,9 +289,10 @@ class Outcome:
                 numbers.append(f"validation loss {losses.held_out.values[-1]:.3g}")
         if self._is_accurate and level >= Level.POOR:
             numbers.append(f"accuracy {self.case.evidence.curves[ACCURACY].values[-1]:.0%}")
-        which = f" (the worst output, {own.head.name})" if own.head and losses.heads[1:] else ""
+        which = f" (going by the output {own.head.name})" if own.head and losses.heads[1:] else ""
         trend = self.trend.value if "underfit" in self._facts else ""
-        return f"In {self._steps} the model {verdict}{which}: {'; '.join(numbers)}.{trend}"
+        text = f"In {self._steps} the model {verdict}{which}: {'; '.join(numbers)}."
+        return text + trend + self.doubts
 
     @property
     def _course(self) -> str:
@@ -277,7 +300,8 @@ class Outcome:
         if self.case.is_evaluation or len(self.case.loss.steps) < 2:
             return ""
         first, last = self.case.first_loss, losses.at_end(losses.curve)
-        text = f" The loss went from {first:.3g} to {last:.3g}"
+        which = " of single batches" if losses.curve.tag == tags.LOSS else ""
+        text = f" The loss{which} went from {first:.3g} to {last:.3g}"
         if head and "poor" in self._facts:
             outputs, labels = head.last_outputs, head.labels.whole
             text += (

@@ -46,9 +46,12 @@ class Candidate:
 
 
 def rank(
-    run: str, observed: Mapping[Outcome, Sequence[Observation]], applied: Collection[str]
+    run: str, observed: Mapping[Outcome, Sequence[Observation]], cleared: Collection[str]
 ) -> Iterator[Finding]:
-    """The causes, the worst first and then the earliest, each with its consequences."""
+    """The causes, the worst first and then the earliest, each with its consequences.
+
+    `cleared` are the rules that ran and saw nothing at all.
+    """
     found = [c for outcome, seen in observed.items() for c in _weighed(outcome, seen)]
     ordered = sorted(_best_of_each_rule(found), key=_order)
     roots = _folded([], [candidate for candidate in ordered if not candidate.is_last])
@@ -56,7 +59,6 @@ def rank(
     roots = _folded(_worst_first(roots), [candidate for candidate in ordered if candidate.is_last])
     if len({advice.RATE_CHANGES.get(root.cause.advice) for root in roots} - {None}) > 1:
         rivals += [root for root in roots if root.cause.advice in advice.RATE_CHANGES]
-    cleared = [rule for rule in applied if rule not in {c.cause.rule for c in found}]
     for root in _worst_first(roots):
         others = [c.cause.rule for c in rivals if c is not root] if root in rivals else []
         yield _advised(run, root, others, cleared)
@@ -159,7 +161,7 @@ def _finding(run: str, candidate: Candidate) -> Finding:
     return Finding(run, candidate.cause.rule, severity, *place, message, seen.kind, numbers)
 
 
-def _advised(run: str, root: Candidate, rivals: Sequence[str], cleared: Sequence[str]) -> Finding:
+def _advised(run: str, root: Candidate, rivals: Sequence[str], cleared: Collection[str]) -> Finding:
     finding, effects = _finding(run, root), tuple(_finding(run, e) for e in root.effects)
     sentences = [finding.message]
     if error := next((effect for effect in effects if effect.severity == "error"), None):

@@ -7,6 +7,7 @@ from typing import Any
 
 import keras
 
+from tfsummaries._core import tags
 from tfsummaries._core.tags import EPOCH, EPOCH_MEAN, LOSS, LOSS_MEAN, TEST, TRAIN, VALIDATION
 from tfsummaries._record import progress_log
 from tfsummaries._record.fit import groups, loss_mean
@@ -140,6 +141,8 @@ class BaseCallback(keras.callbacks.Callback):
             self._write_late_logs(fit)
             if fit.losses:
                 fit.losses.close()
+            if self._watched.stop_training and (done := self._recorder.step):
+                self._recorder.write(TRAIN, done - 1, Record(scalars={tags.STOPPED: 1}))
         self._fit = None
         Relay(self._watched).withdraw()
         self._recorder.runs.warn_of_other_writers()

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tfsummaries._core.arrays import Array, Mask
+from tfsummaries._core.arrays import Array, Mask, largest
 from tfsummaries._core.schema import Row
 from tfsummaries._diagnose.case import Case
-from tfsummaries._diagnose.evidence import KindHistory, is_bias, largest
+from tfsummaries._diagnose.evidence import KindHistory, is_bias
 from tfsummaries._diagnose.observation import NoData, Observation, Span, seen
 from tfsummaries._diagnose.observers.depth import (
     DepthProfile,

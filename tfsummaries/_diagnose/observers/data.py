@@ -32,18 +32,21 @@ def input_scale(case: Case) -> Iterator[Observation]:
     for data in inputs:
         features, span, name = data.features.usual, case.all_along, data.row.name
         sizes = {"rms": features.size, "spread": features.spread}
-        if fault := _input_fault(case, data, len(inputs)):
+        fault = _input_fault(case, data)
+        if fault and not _is_scaled_inside(case, data, len(inputs)):
             text = f"The input '{name}' {fault[1]}, and no layer scales it."
             yield seen(fault[0], span, name, text, **sizes)
-        elif len(inputs) == 1 and (fault := _scaled_twice(case, data)):
-            text = f"The input '{name}' runs {_range(data)}, and {fault[1]}."
-            yield seen("scaled_twice", span, name, text, layer=fault[0], **sizes)
+        elif len(inputs) == 1 and (twice := _scaled_twice(case, data)):
+            text = f"The input '{name}' runs {_range(data)}, and {twice[1]}."
+            yield seen("scaled_twice", span, name, text, layer=twice[0], **sizes)
+        elif fault:  # no cause, but not ruled out: one factor does not even out the features
+            yield seen("scaled_inside", span, name, "")
 
 
-def _input_fault(case: Case, data: Data, inputs: int) -> tuple[str, str] | None:
+def _input_fault(case: Case, data: Data) -> tuple[str, str] | None:
     features, limits = data.features.usual, case.limits
     varying = np.flatnonzero(features.variance > 0)
-    if not len(varying) or _may_be_tokens(case, data) or _is_scaled_inside(case, data, inputs):
+    if not len(varying) or _may_be_tokens(case, data):
         return None
     means, spreads = features.mean[varying], np.sqrt(features.variance[varying])
     sizes, is_table = np.hypot(means, spreads), len(data.row.shape or ()) == 2

@@ -4,10 +4,10 @@ import dataclasses
 
 import numpy as np
 
-from tfsummaries._core.arrays import Array, Ints
+from tfsummaries._core.arrays import Array, Ints, largest
 from tfsummaries._core.schema import Row
 from tfsummaries._diagnose.case import Case
-from tfsummaries._diagnose.evidence import KindHistory, largest
+from tfsummaries._diagnose.evidence import KindHistory
 from tfsummaries._diagnose.observation import NoData
 from tfsummaries._read import group_by
 
@@ -33,9 +33,8 @@ def levels_of(sizes: Array) -> Array:
 
 def forward_profile(case: Case, activations: KindHistory, sizes: Array) -> DepthProfile:
     """From the input to the output."""
-    return DepthProfile(
-        "activation", activations.steps, list(activations.rows), _by_trunk(case, activations, sizes)
-    )
+    sizes = _by_trunk(case, activations, sizes)
+    return DepthProfile("activation", activations.steps, list(activations.rows), sizes)
 
 
 def backward_profile(case: Case) -> DepthProfile:

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from tfsummaries._core import schema
-from tfsummaries._core.arrays import Array, Mask
+from tfsummaries._core.arrays import Array, Mask, largest, median_of_known
 from tfsummaries._core.schema import Row
 from tfsummaries._diagnose.case import Case
-from tfsummaries._diagnose.evidence import KindHistory, largest, median_of_known
+from tfsummaries._diagnose.evidence import KindHistory
 from tfsummaries._diagnose.observation import NoData, Observation, seen
 from tfsummaries._diagnose.observers.depth import (
     falls,

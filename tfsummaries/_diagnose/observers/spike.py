@@ -7,10 +7,10 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tfsummaries._core import spikes
-from tfsummaries._core.arrays import Array
+from tfsummaries._core.arrays import Array, largest
 from tfsummaries._core.schema import Row
 from tfsummaries._diagnose.case import Case
-from tfsummaries._diagnose.evidence import KindHistory, ScalarHistory, largest
+from tfsummaries._diagnose.evidence import KindHistory, ScalarHistory
 from tfsummaries._diagnose.observation import NoData, Observation, Place, Span, seen
 from tfsummaries._read import group_by
 

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tfsummaries._core.arrays import Array, Ints, Mask
+from tfsummaries._core.arrays import Array, Ints, Mask, largest, median_of_known
 from tfsummaries._core.schema import Row
 from tfsummaries._core.tags import LEARNING_RATE
 from tfsummaries._core.text import listing
 from tfsummaries._diagnose.advice import USUAL_RATIO
 from tfsummaries._diagnose.case import SHORT_WAY, Case
-from tfsummaries._diagnose.evidence import ScalarHistory, largest, median_of_known
+from tfsummaries._diagnose.evidence import ScalarHistory
 from tfsummaries._diagnose.observation import NoData, Observation, Span, seen
 from tfsummaries._read import group_by
 
@@ -71,59 +71,6 @@ def _read_moves(case: Case) -> Moves:
         gradient_rms=gradients.aligned(gradients.rms, updates)[cells],
         epsilons=np.array([epsilons.get(row.name) or np.nan for row in rows]),
     )
-
-
-def update_too_large(case: Case) -> Iterator[Observation]:
-    yield from _large_steps(case, _read_moves(case))
-    for rate in case.evidence.by_optimizer[LEARNING_RATE]:
-        yield from _rate_jumps(rate)
-
-
-def _large_steps(case: Case, moves: Moves) -> Iterator[Observation]:
-    """Large steps make large weights, so the ratio soon looks normal: one step must suffice."""
-    limit, factor = case.limits.large_update_ratio, case.limits.block_update_factor
-    ratios, rates = moves.by_block(moves.ratios), moves.by_block(moves.rates)
-    stays = case.timeline.lasting(moves.steps, largest(ratios) >= limit)
-    for record in map(int, np.flatnonzero(largest(ratios) >= limit / 3)[:_MOST_RECORDS]):
-        span, block = Span.at(moves.steps, record), int(np.nanargmax(ratios[record]))
-        ratio, typical = ratios[record, block], median_of_known(ratios[record])
-        others, usual_rate = (median_of_known(np.delete(v[record], block)) for v in (ratios, rates))
-        is_alone = ratio > factor * others > 0 and rates[record, block] > factor * usual_rate
-        is_alone &= ratio >= limit
-        members = moves.blocks()[block]
-        row = moves.rows[members[int(np.nanargmax(moves.ratios[record, members]))]]
-        text = (
-            f"Step {span.step} changes {case.called(row)} by {ratio:.2g} times its own size, and a "
-            f"typical block by {others if is_alone else typical:.2g}; about {USUAL_RATIO} is usual."
-        ) + _aftermath(case, span)
-        sizes = {
-            "racing_block": (is_alone, span),
-            "huge_step": (typical >= _DECADE * limit, span),
-            "large_step": (ratio >= limit, span),
-            "early_step": (span.step - moves.steps[0] <= case.limits.patience_steps, span),
-            "large_steps": (
-                typical >= limit or (stays and stays.step == span.step),
-                dataclasses.replace(span, last_step=int(moves.steps[-1])),
-            ),
-        }
-        place = ("update", row if is_alone else dataclasses.replace(row, block=""))
-        rate = case.curve(LEARNING_RATE).at(moves.steps)[record]
-        for name in (name for name, (holds, _) in sizes.items() if holds):
-            yield seen(name, sizes[name][1], place, text, update_ratio=ratio, learning_rate=rate)
-
-
-def _aftermath(case: Case, span: Span) -> str:
-    usual, peak = case.loss_around(span)
-    return f" The loss then rises from {usual:.2g} to {peak:.2g}." if peak >= 2 * abs(usual) else ""
-
-
-def _rate_jumps(rate: ScalarHistory) -> Iterator[Observation]:
-    """On a sparse schedule the large steps fall between records, and the rate still tells."""
-    peaks = np.fmax.accumulate(rate.values)
-    for number in np.flatnonzero((rate.values[1:] >= _DECADE * peaks[:-1]) & (peaks[:-1] > 0)):
-        span, (old, new) = Span.at(rate.steps, int(number) + 1), rate.values[number : number + 2]
-        text = f"By step {span.step} the learning rate has jumped from {old:.2g} to {new:.2g}."
-        yield seen("rate_jump", span, rate.tag, text, learning_rate=new)
 
 
 def update_too_small(case: Case) -> Iterator[Observation]:
@@ -225,3 +172,56 @@ def _own_rate(case: Case, moves: Moves) -> Iterator[Observation]:
             f"{typical:.2g}, {span}, although its gradient is not that much smaller."
         )
         yield seen("lagging_layer", span, ("update", row), text, update_ratio=ratio)
+
+
+def update_too_large(case: Case) -> Iterator[Observation]:
+    yield from _large_steps(case, _read_moves(case))
+    for rate in case.evidence.by_optimizer[LEARNING_RATE]:
+        yield from _rate_jumps(rate)
+
+
+def _large_steps(case: Case, moves: Moves) -> Iterator[Observation]:
+    """Large steps make large weights, so the ratio soon looks normal: one step must suffice."""
+    limit, factor = case.limits.large_update_ratio, case.limits.block_update_factor
+    ratios, rates = moves.by_block(moves.ratios), moves.by_block(moves.rates)
+    stays = case.timeline.lasting(moves.steps, largest(ratios) >= limit)
+    for record in map(int, np.flatnonzero(largest(ratios) >= limit / 3)[:_MOST_RECORDS]):
+        span, block = Span.at(moves.steps, record), int(np.nanargmax(ratios[record]))
+        ratio, typical = ratios[record, block], median_of_known(ratios[record])
+        others, usual_rate = (median_of_known(np.delete(v[record], block)) for v in (ratios, rates))
+        is_alone = ratio > factor * others > 0 and rates[record, block] > factor * usual_rate
+        is_alone &= ratio >= limit
+        members = moves.blocks()[block]
+        row = moves.rows[members[int(np.nanargmax(moves.ratios[record, members]))]]
+        text = (
+            f"Step {span.step} changes {case.called(row)} by {ratio:.2g} times its own size, and a "
+            f"typical block by {others if is_alone else typical:.2g}; about {USUAL_RATIO} is usual."
+        ) + _aftermath(case, span)
+        sizes = {
+            "racing_block": (is_alone, span),
+            "huge_step": (typical >= _DECADE * limit, span),
+            "large_step": (ratio >= limit, span),
+            "early_step": (span.step - moves.steps[0] <= case.limits.patience_steps, span),
+            "large_steps": (
+                typical >= limit or (stays and stays.step == span.step),
+                dataclasses.replace(span, last_step=int(moves.steps[-1])),
+            ),
+        }
+        place = ("update", row if is_alone else dataclasses.replace(row, block=""))
+        rate = case.curve(LEARNING_RATE).at(moves.steps)[record]
+        for name in (name for name, (holds, _) in sizes.items() if holds):
+            yield seen(name, sizes[name][1], place, text, update_ratio=ratio, learning_rate=rate)
+
+
+def _aftermath(case: Case, span: Span) -> str:
+    usual, peak = case.loss_around(span)
+    return f" The loss then rises from {usual:.2g} to {peak:.2g}." if peak >= 2 * abs(usual) else ""
+
+
+def _rate_jumps(rate: ScalarHistory) -> Iterator[Observation]:
+    """On a sparse schedule the large steps fall between records, and the rate still tells."""
+    peaks = np.fmax.accumulate(rate.values)
+    for number in np.flatnonzero((rate.values[1:] >= _DECADE * peaks[:-1]) & (peaks[:-1] > 0)):
+        span, (old, new) = Span.at(rate.steps, int(number) + 1), rate.values[number : number + 2]
+        text = f"By step {span.step} the learning rate has jumped from {old:.2g} to {new:.2g}."
+        yield seen("rate_jump", span, rate.tag, text, learning_rate=new)
