@@ -1,7 +1,8 @@
 """The on-disk format: all that the writer and the reader share. See docs/format.md.
 
 A *table* is a float64 matrix `[rows, columns]` in a tensor summary. A *layout* is a JSON record
-that names its rows and columns. The layout's hash is in the tags of both.
+that names its rows and columns. The layout's hash is in the tags of both. A *change* is a JSON
+record of new optimizers or other trainable weights, from which the segments follow.
 """
 
 import dataclasses
@@ -28,11 +29,18 @@ OUTSIDE_BLOCKS = (INPUTS, TASK)
 TRACES = "traces"  # a row for each followed entry, with the one column "value"
 SUM_PATH = "sum"
 
+CHANGE_TAG = f"{PLUGIN_NAME}/change"
+# What a change's `occasion` may be. It is empty where a recorded step came upon the change.
+BEGIN = "begin"  # the first step of a `fit` or a loop
+RESTORE = "restore"  # the same, where the step count has jumped to that of a checkpoint
+NOTICE = "notice"  # the first step after a new function, `compile`, or a change of `trainable`
+TURN_STEPS = 16  # parts of a model that take turns within so many, as a GAN's do, share a segment
+
 _PACKED_TAG = re.compile(rf"{PLUGIN_NAME}/(table|layout)/([0-9a-f]{{16}})")
 
 
 class FormatError(ValueError):
-    """A layout record that this release cannot read."""
+    """A layout or a change that this release cannot read."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -110,6 +118,81 @@ class Layout:
         return f"{PLUGIN_NAME}/layout/{self.digest}"
 
 
+@dataclasses.dataclass(frozen=True)
+class Change:
+    """How one step trains the model differently from the steps before it."""
+
+    occasion: str
+    frozen: str  # a hash of the names of the weights that are not trainable
+    frozen_before: str  # empty on the first step of a model that was just built or loaded
+    optimizers: dict[str, int]  # those first seen at work, each with its count after the step
+    takes_over: bool  # whether one of those trains the weights of an earlier optimizer
+
+    @property
+    def encoded(self) -> bytes:
+        return json.dumps(vars(self), separators=(",", ":")).encode()
+
+
+class Segments:
+    """The segments that follow from the changes so far. A later change can cancel a start.
+
+    The reader gives it a run's changes. So does a monitor, whose default schedule starts again
+    with each segment.
+    """
+
+    def __init__(self) -> None:
+        self.starts: list[int] = []  # the first step of each segment but the first
+        self._settled = 0  # no turn cancels a start up to this step
+        self._left_at: dict[str, int] = {}  # by `frozen`: when training last moved on from it
+        self._turns: set[str] = set()  # the values of `frozen` that are known to alternate
+
+    @property
+    def start(self) -> int:
+        """The first step of the last segment."""
+        return self.starts[-1] if self.starts else 0
+
+    def is_unsettled(self, step: int) -> bool:
+        """Whether the last segment may yet prove to be one turn of several."""
+        return self.start > self._settled and step - self.start < TURN_STEPS
+
+    def differ(self, frozen: str, other: str) -> bool:
+        return frozen != other and not {frozen, other} <= self._turns
+
+    def add(self, step: int, change: Change) -> None:
+        opens = change.occasion in (BEGIN, RESTORE)
+        if opens:
+            self._left_at = {}
+        if change.occasion == RESTORE:
+            self.starts = [start for start in self.starts if start < step]
+        count = max(change.optimizers.values(), default=0)
+        if not change.frozen_before:
+            # A restored optimizer has counted earlier steps, and carries on their segment.
+            if change.optimizers and count <= 1:
+                self._begin(step)
+        elif change.optimizers and (opens or change.takes_over or step - self.start >= TURN_STEPS):
+            self._begin(step if change.occasion else min(step, step + 1 - count))
+            self._settled = self.start
+        if change.frozen_before and self.differ(change.frozen, change.frozen_before):
+            self._refreeze(step, change)
+        if opens:
+            self._settled = step
+
+    def _begin(self, step: int) -> None:
+        if step > self.start:
+            self.starts.append(step)
+
+    def _refreeze(self, step: int, change: Change) -> None:
+        left_at = self._left_at.get(change.frozen, step - TURN_STEPS)
+        # Turns are not written once they are known, so all of them count as left just now.
+        left = self._turns if change.frozen_before in self._turns else {change.frozen_before}
+        self._left_at |= dict.fromkeys(left, step)
+        if step - left_at < TURN_STEPS:
+            self.starts = [s for s in self.starts if s < left_at or s <= self._settled]
+            self._turns |= {change.frozen, change.frozen_before}
+        else:
+            self._begin(step)
+
+
 def parse_packed_tag(tag: str) -> tuple[str, str] | None:
     """`("table" or "layout", hash)` for one of our tags, else None.
 
@@ -137,6 +220,21 @@ def decode_layout(data: bytes) -> Layout:
         f"written in format version {version}, and this release reads up to {FORMAT_VERSION}: "
         "upgrade tfsummaries"
     )
+
+
+def decode_change(data: bytes) -> Change:
+    """Read a change record. Unknown fields are dropped."""
+    try:
+        record = json.loads(data)
+        return Change(
+            occasion=_typed(record["occasion"], str),
+            frozen=_typed(record["frozen"], str),
+            frozen_before=_typed(record["frozen_before"], str),
+            optimizers={k: _typed(n, int) for k, n in _typed(record["optimizers"], dict).items()},
+            takes_over=_typed(record["takes_over"], bool),
+        )
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise FormatError(f"malformed change record ({type(error).__name__}: {error})") from None
 
 
 def _decode_row(record: object) -> Row:

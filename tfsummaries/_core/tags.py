@@ -24,7 +24,9 @@ TASK_PENALTY = "task/penalty"
 EPOCH = "epoch"  # epochs completed
 EPOCH_MEAN = "epoch/"  # ahead of a metric's name: its mean over an epoch
 LOSS_MEAN = "loss_mean"  # the mean training loss since this tag's last point
-SEGMENT = "segment"  # 1 where a later segment begins, 0 where a restored run carries on
+# 1 where a later segment begins, 0 where a restored run carries on. The reader derives it from a
+# run's changes; the files of earlier releases hold it.
+SEGMENT = "segment"
 NEW_MODEL = "new_model"  # supersedes all that monitors wrote to this run before
 # TensorBoard's HParams tab finds a model's settings under this tag, and metrics in the same run.
 HPARAMS_SESSION = "_hparams_/session_start_info"

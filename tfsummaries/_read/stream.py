@@ -324,10 +324,17 @@ class RunStream:
     ) -> Iterator[tuple[FileIndex, Points]]:
         self.tags = decoder.registry.tags
         self._indexes = [FileIndex(file.source) for file in self._files]
-        for file, index in zip(self._files, self._indexes, strict=True):
+        model: list[FileIndex] = []  # the files since the last new model began
+        following = [*self._files[1:], None]
+        for file, index, after in zip(self._files, self._indexes, following, strict=False):
             flat = (part.flat() for part in index.read_on(file, decoder, advance))
             for parts in batched(flat, lambda part: len(part.tags), BATCH_ROWS):
                 yield index, Points.join(parts)
+            model.append(index)
+            if after is None or after.begins_a_model:
+                derived, model = RunIndex(model, decoder.registry, {}).derived, []
+                if len(derived.tags):
+                    yield index, derived
 
 
 def _count(tallies: dict[str, Tally], name: str, more: Tally) -> None:

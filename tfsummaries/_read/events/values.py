@@ -14,8 +14,8 @@ from tfsummaries._read.events.wire import BYTES, FIXED32, FIXED64, VARINT, Exten
 
 # Sorts of value. Any other sort is a word for the user: "images", "audio", ...
 SCALAR, HISTOGRAM, TABLE, LAYOUT = "scalars", "histograms", "table", "layout"
-TENSORS, TEXT, HPARAMS = "tensors", "text", "hparams"
-FETCHED = (TABLE, TENSORS, TEXT, HPARAMS)  # a span of any other sort only counts its value
+TENSORS, TEXT, HPARAMS, CHANGE = "tensors", "text", "hparams", "change"
+FETCHED = (TABLE, TENSORS, TEXT, HPARAMS, CHANGE)  # a span of any other sort only counts its value
 Setting = bool | int | float | str
 
 WALL_TIME, STEP, SUMMARY = key(1, FIXED64), key(2, VARINT), key(5, BYTES)  # of an Event
@@ -75,6 +75,8 @@ class Value:
                 return plugin
             if packed := schema.parse_packed_tag(self.tag):
                 return packed[0]
+            if self.tag == schema.CHANGE_TAG:
+                return CHANGE
         dtype = self._dtype()
         if plugin == HPARAMS:
             return HPARAMS
@@ -124,6 +126,12 @@ class Value:
     def string(self) -> bytes:
         tensor = wire.extents(self.data, *self.fields[TENSOR])
         return self.data[slice(*tensor.get(_STRING, (0, 0)))]
+
+    def change(self) -> schema.Change:
+        try:
+            return schema.decode_change(self.string())
+        except schema.FormatError as error:
+            raise wire.MalformedError(str(error)) from None
 
     def texts(self) -> list[str]:
         """The strings of the tensor, in flat order."""

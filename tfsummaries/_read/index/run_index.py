@@ -11,6 +11,7 @@ from google_crc32c import value as crc32c
 
 from tfsummaries._core.arrays import Array, Ints
 from tfsummaries._core.schema import FILE_SUFFIX, Layout
+from tfsummaries._core.tags import SEGMENT
 from tfsummaries._read.events import wire
 from tfsummaries._read.events.decode import SPAN, Spans
 from tfsummaries._read.events.histograms import Histogram, decode_histogram
@@ -25,9 +26,10 @@ from tfsummaries._read.events.points import (
     within,
 )
 from tfsummaries._read.events.registry import Registry
-from tfsummaries._read.events.values import HISTOGRAM, HPARAMS, TABLE, Setting, Value
+from tfsummaries._read.events.values import CHANGE, HISTOGRAM, HPARAMS, TABLE, Setting, Value
 from tfsummaries._read.files import storage
 from tfsummaries._read.index.file_index import FileIndex
+from tfsummaries._read.index.segments import WrittenChange, segment_marks
 from tfsummaries._read.notices import DAMAGE, FORMAT, Notice
 
 T = TypeVar("T")
@@ -46,7 +48,6 @@ class RunIndex:
         self._files = list(files)
         self.monitored = any(str(file.source.path).endswith(FILE_SUFFIX) for file in files)
         self._points = [part for file in files for part in file.points]
-        self._tag_count = len(registry.tags)
         self._layouts = dict(registry.layouts)
         self._failures = failures
         self.groups = list(registry.groups)
@@ -55,6 +56,13 @@ class RunIndex:
         self.spans: Spans = np.concatenate([np.empty(0, SPAN), *(part for _, part in parts)])
         self.spans["file"] = np.repeat([n for n, _ in parts], [len(part) for _, part in parts])
         self.by_group = dict(sorted(by_number(self.spans["group"]).items(), key=lambda g: g[1][0]))
+        self.derived = Points.join([])  # scalars that no file holds
+        if marks := segment_marks(self._changes()):
+            number = self.scalar_tags[SEGMENT] = registry.tag_number(SEGMENT)
+            steps, wall_times, values = map(np.array, zip(*marks, strict=True))
+            self.derived = Points(np.full(len(marks), number), steps, wall_times, 1.0 * values)
+            self._points.append(CompactPoints.of(self.derived))
+        self._tag_count = len(registry.tags)
 
     def scalars(self, tags: Iterable[str], steps: StepChoice = None) -> dict[str, Series]:
         """The `latest` points of each of these tags, from one pass over the index."""
@@ -204,6 +212,12 @@ class RunIndex:
     def path_of(self, number: int) -> str:
         """The file that holds a span."""
         return self._files[self.spans["file"][number]].source.path
+
+    def _changes(self) -> Iterator[WrittenChange]:
+        numbers = self.spans_of(self.single_groups(CHANGE).values())
+        for number, change in self.values(numbers, Value.change):
+            step, wall_time = self.spans[number].item()[:2]
+            yield WrittenChange(step, wall_time, change, carries_on=number > 0)
 
     def _table_groups(self) -> list[int]:
         return [number for number in self.by_group if self.groups[number].sort == TABLE]
