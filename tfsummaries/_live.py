@@ -13,6 +13,8 @@ from tfsummaries._read import Run, find_runs
 from tfsummaries._record import flight
 from tfsummaries._record.host import writer
 from tfsummaries._record.host.compose import Record
+from tfsummaries._record.plan.options import Options
+from tfsummaries._record.recorder import Recorder
 from tfsummaries._views.findings import format_diagnosis
 
 _FIRST_RECORDS, _LAST_RECORDS = 4, 32  # that are kept in memory
@@ -22,8 +24,9 @@ _PAUSE_FACTOR = 10  # a diagnosis during training takes at most about a tenth of
 class LiveDiagnosis:
     """For one stretch of training, such as a call of `fit`. Until its end it reads no file."""
 
-    def __init__(self, *, report: bool, stop_on_error: bool = False) -> None:
-        self._report, self._stop_on_error = report, stop_on_error
+    def __init__(self, options: Options) -> None:
+        self._report, self._stop_on_error = options.diagnose, options.stop_on_error
+        self._non_finite: set[object] = set()  # the run and name of each that has been so
         self._first: list[tuple[int, Record]] = []
         self._last: collections.deque[tuple[int, Record]] = collections.deque(maxlen=_LAST_RECORDS)
         self._harmless: set[tuple[str, ...]] = set()  # non-finite by design, as a mask is
@@ -32,6 +35,8 @@ class LiveDiagnosis:
 
     def observe(self, run: str, step: int, record: Record) -> bool:
         """Take note of a record that was written. Returns whether training is to stop."""
+        if self._report:
+            self._non_finite |= {(run, name) for name in flight.broken(record)}
         if run != TRAIN or self._error:
             return False
         is_first = not self._has_begun and bool(record.tables)
@@ -44,10 +49,14 @@ class LiveDiagnosis:
             _say("found a problem in the first batch", certain)
         return self._stop_on_error and self._finds_error(record)
 
-    def finish(self, folder: str | None) -> None:
-        """`folder` holds the training run, beside its evaluations. None if it is out of reach."""
-        if not (self._report or self._error):
+    def finish(self, recorder: Recorder) -> None:
+        """Diagnose the whole folder. Most of many short fits skip that, unless a NaN is new."""
+        known = recorder.runs.tenancy.non_finite
+        is_due = recorder.runs.deserves_a_look(recorder.step) or not self._non_finite <= known
+        if not (self._error or (self._report and is_due)):
             return
+        known |= self._non_finite
+        folder = None if recorder.backend.files.is_behind() else recorder.runs.path
         try:
             runs = find_runs(folder, allow_empty=True) if folder else {}
         except InputError:  # the monitor has already warned that it could not write there

@@ -1,19 +1,45 @@
 """The public monitors: recording, joined to the tables and the diagnosis that read it back."""
 
 import functools
+import inspect
 import logging
 import os
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
-from tfsummaries._core.blocks import BlocksOption
-from tfsummaries._core.tags import TRAIN
 from tfsummaries._live import LiveDiagnosis
 from tfsummaries._record.callback import BaseCallback, Logs
+from tfsummaries._record.diary import logger
 from tfsummaries._record.host.compose import Record
 from tfsummaries._record.monitor import BaseMonitor
-from tfsummaries._record.plan.options import Options, Patterns, switch
-from tfsummaries._record.plan.selections import ScheduleOption
-from tfsummaries._record.progress_log import logger
+from tfsummaries._record.plan.options import Options
+
+Init = TypeVar("Init", bound=Callable[..., None])
+
+
+def _takes_options(*, without: str = "") -> Callable[[Init], Init]:
+    """Put the keywords of `Options` in place of `**options`, for `help()` and to refuse others."""
+
+    def decorate(init: Init) -> Init:
+        *own, _ = inspect.signature(init).parameters.values()
+        _, *options = inspect.signature(Options).parameters.values()
+        offered = [option for option in options if option.name != without]
+        signature = inspect.Signature([*own, *offered], return_annotation=None)
+
+        @functools.wraps(init)
+        def checked(*args: Any, **kwargs: Any) -> None:
+            for name in kwargs:
+                if name not in signature.parameters:
+                    raise TypeError(
+                        f"{init.__qualname__}() got an unexpected keyword argument {name!r}"
+                    )
+            init(*args, **kwargs)
+
+        checked.__signature__ = signature  # type: ignore[attr-defined]
+        checked.__annotations__ = {p.name: p.annotation for p in [*own[1:], *offered]}
+        return cast(Init, checked)
+
+    return decorate
 
 
 def _log_table(step: int, record: Record) -> None:
@@ -36,9 +62,16 @@ class Monitor(BaseMonitor):
     without `stop_on_error`.
     """
 
-    @functools.cached_property
-    def _live(self) -> LiveDiagnosis:
-        return LiveDiagnosis(report=self._diagnose)
+    @_takes_options(without="stop_on_error")
+    def __init__(
+        self,
+        logdir: str | os.PathLike[str],
+        model: object = None,
+        optimizer: object = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(Options(logdir, **options), model, optimizer)
+        self._live = LiveDiagnosis(self._recorder.options)
 
     def _recorded(self, run: str, step: int, record: Record) -> None:
         _log_table(step, record)
@@ -64,54 +97,24 @@ class MonitorCallback(BaseCallback):
         evaluation_batches: Take an evaluation's tensor statistics from so many batches, not all.
     """
 
-    def __init__(
-        self,
-        logdir: str | os.PathLike[str],
-        *,
-        schedule: ScheduleOption = None,
-        include: Patterns = None,
-        exclude: Patterns = None,
-        blocks: BlocksOption = None,
-        traces: int = 0,
-        flight_recorder: bool = False,
-        initial_step: int | None = None,
-        diagnose: bool = True,
-        stop_on_error: bool = False,
-        separate_runs: bool = False,
-        evaluation_batches: int | None = None,
-    ) -> None:
-        self._diagnose = switch(diagnose, "diagnose")
-        self._stop_on_error = switch(stop_on_error, "stop_on_error")
+    @_takes_options()
+    def __init__(self, logdir: str | os.PathLike[str], **options: Any) -> None:
+        super().__init__(Options(logdir, **options))
         self._live: LiveDiagnosis | None = None
-        super().__init__(
-            Options(
-                logdir,
-                schedule,
-                include,
-                exclude,
-                blocks,
-                traces,
-                flight_recorder,
-                initial_step,
-                separate_runs,
-                evaluation_batches,
-            )
-        )
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_live": None}
 
     def on_train_begin(self, logs: Logs = None) -> None:
         super().on_train_begin(logs)
-        self._live = LiveDiagnosis(report=self._diagnose, stop_on_error=self._stop_on_error)
+        self._live = LiveDiagnosis(self._options)
 
     def on_train_end(self, logs: Logs = None) -> None:
         super().on_train_end(logs)
         live, self._live = self._live, None
         if live:
             with self._recorder.guard("diagnose the run"):
-                folder = os.path.dirname(self._recorder.folder(TRAIN))
-                live.finish(None if self._recorder.backend.files.is_behind() else folder)
+                live.finish(self._recorder)
 
     def _recorded(self, run: str, step: int, record: Record) -> None:
         _log_table(step, record)

@@ -1,7 +1,9 @@
 """The callback: what it records and when, its step count, and how it fails."""
 
 import copy
+import inspect
 import logging
+import pydoc
 
 import keras
 import numpy as np
@@ -157,6 +159,22 @@ def test_options_that_prove_wrong_draw_one_warning(tmp_path, options, message):
 def test_wrong_options_fail_at_construction(tmp_path, options):
     with pytest.raises((TypeError, ValueError), match=next(iter(options))):
         tfs.MonitorCallback(tmp_path, **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "option"), [("MonitorCallback", "shedule"), ("Monitor", "stop_on_error")]
+)
+def test_an_unknown_option_fails_at_construction(tmp_path, name, option):
+    with pytest.raises(TypeError, match=rf"^{name}\..*unexpected keyword argument '{option}'"):
+        getattr(tfs, name)(tmp_path, **{option: True})
+
+
+@pytest.mark.parametrize("name", ["Monitor", "MonitorCallback"])
+def test_help_shows_the_options(name):
+    text = pydoc.render_doc(getattr(tfs, name), renderer=pydoc.plaintext)
+    assert "traces: int = 0" in text
+    assert "**options" not in text
+    assert inspect.signature(getattr(tfs, name)).parameters["traces"].kind.name == "KEYWORD_ONLY"
 
 
 def test_an_unwritable_folder_fails_at_construction(tmp_path):

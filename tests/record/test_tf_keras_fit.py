@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from support import toy
-from support.reference import by_name, steps, summaries
+from support.reference import by_name, rows, steps, summaries
 
 import tfsummaries as tfs
 from tfsummaries._read import find_runs
@@ -59,7 +59,7 @@ def test_fine_tuning(tmp_path):
         model.layers[0].trainable = trainable
         model.compile(tf_keras.optimizers.Adam(0.01), model.loss, run_eagerly=True)
         model.fit(DATA, verbose=0, callbacks=[callback])
-    assert summaries(tmp_path / "train")["segment"] == {7: 1}
+    assert [(r["step"], r["value"]) for r in rows(tmp_path, "scalars", tag="segment")] == [(7, 1)]
     assert steps(tmp_path) == [0, 1, 2, 4, 6, 7, 8, 9, 11, 13]
     wanted = {"optimizer": "Adam", "learning_rate": 0.01, "trainable_parameters": 21}
     wanted |= {"keras": tf_keras.__version__, "precision": "float32"}

@@ -1,8 +1,11 @@
 """Fine-tuning, several models in one folder, the dense loss curve, and other callbacks."""
 
+import collections
 import concurrent.futures
 import copy
 import inspect
+import json
+import os
 import pickle
 import shutil
 import warnings
@@ -19,7 +22,10 @@ from tensorboard.backend.event_processing import data_ingester
 from tensorboard.plugins.core import core_plugin
 
 import tfsummaries as tfs
+from tfsummaries import _live
 from tfsummaries._read import find_runs
+from tfsummaries._read.files import storage
+from tfsummaries._record.host.files import LocalFiles
 from tfsummaries._record.tf.files import files_for
 
 
@@ -29,7 +35,14 @@ def light(logdir, **options):
 
 
 def marks(folder):
-    return summaries(folder / "train").get("segment", {})
+    """The points of `segment`, which the reader derives."""
+    assert "segment" not in summaries(folder / "train")
+    return {row["step"]: row["value"] for row in rows(folder, "scalars", tag="segment")}
+
+
+def changes(folder):
+    written = summaries(folder / "train").get("tfsummaries/change", {})
+    return {step: json.loads(text.item()) for step, text in written.items()}
 
 
 def latest(folder, tag):
@@ -51,6 +64,9 @@ def test_fine_tuning_starts_the_powers_of_two_again(tmp_path, same):
     for _ in range(2):  # a further `fit` is no further segment
         toy.fit(model, callback if same else light(tmp_path), batch_size=3)
     assert marks(tmp_path) == {7: 1}
+    ((step, change),) = changes(tmp_path).items()
+    assert (step, change["occasion"], change["optimizers"]) == (7, "begin", {"optimizer": 1})
+    assert change["frozen"] != change["frozen_before"]
     assert steps(tmp_path) == [0, 1, 2, 4, 6, 7, 8, 9, 11, 13, 15, 20]
 
 
@@ -77,6 +93,10 @@ def test_a_restored_checkpoint_withdraws_abandoned_segments(tmp_path):
     restored = keras.saving.load_model(tmp_path / "model.keras")
     restored.run_eagerly = True
     toy.fit(restored, light(tmp_path))
+    assert {step: c["occasion"] for step, c in changes(tmp_path).items()} == {
+        6: "begin",
+        3: "restore",
+    }
     assert marks(tmp_path) == {6: 1, 3: 0}
     assert latest(tmp_path, "segment") == [("train", 3, 0)]
     assert "new_model" not in summaries(tmp_path / "train")
@@ -134,7 +154,8 @@ def test_freezing_by_turns_begins_no_segment(tmp_path, period, traced, recorded)
     for number in range(14):
         model.layers[0].trainable = rare = number % period == period - 1
         turns[rare]()
-    assert latest(tmp_path, "segment") == [("train", period - 1, 0)]
+    assert marks(tmp_path) == {}
+    assert list(changes(tmp_path)) == [period - 1, period]  # later turns are not written
     assert steps(tmp_path) == recorded
 
 
@@ -411,6 +432,65 @@ def test_where_warnings_are_errors_training_goes_on(tmp_path):
         toy.fit(model, tfs.MonitorCallback(logs), spoil)
     assert int(model.optimizer.iterations) == 3
     assert any("records are being lost" in str(warning.message) for warning in shown)
+
+
+@pytest.fixture
+def work(monkeypatch):
+    """Counts the diagnoses of a folder, the entries listed, and the event files opened."""
+    counts = collections.Counter()
+
+    def count(owner, name, amount):
+        real = getattr(owner, name)
+
+        def counted(*args, **kwargs):
+            result = real(*args, **kwargs)
+            counts[name] += amount(result)
+            return result
+
+        monkeypatch.setattr(owner, name, counted)
+
+    count(_live, "find_runs", lambda runs: 1)
+    count(os, "listdir", len)
+    count(storage, "list_folder", lambda lists: sum(map(len, lists)))
+    count(storage, "reading", lambda file: 1)
+    count(LocalFiles, "create", lambda file: 1)
+    return counts
+
+
+@pytest.mark.parametrize("same", [True, False], ids=["same callback", "new callback"])
+def test_many_short_fits_do_not_grow_dearer(tmp_path, work, same):
+    def made():
+        return tfs.MonitorCallback(tmp_path, include="out/bias")
+
+    model, callback, spent = toy.model(), made(), []
+    for calls in (8, 8, 16):
+        work.clear()
+        for _ in range(calls):
+            toy.fit(model, callback if same else made(), batch_size=21)
+        spent.append(work.copy())
+    assert [counts["find_runs"] for counts in spent] == [4, 1, 1]
+    for name, earlier in spent[1].items():
+        assert spent[2][name] / 16 <= 1.1 * earlier / 8, name  # for each call
+    work.clear()
+    toy.fit(model, callback, batch_size=2)
+    assert work["find_runs"] == 1  # an ordinary fit
+
+
+def test_a_short_fit_reports_a_new_nan_once(tmp_path, capsys):
+    model, printed = toy.model(), []
+    for call in range(1, 8):
+        if call == 6:
+            model.layers[1].bias.assign(np.full(3, np.nan))
+        toy.fit(model, tfs.MonitorCallback(tmp_path, include="out/bias|^out$"), batch_size=21)
+        printed.append("non_finite" in capsys.readouterr().out)
+    assert printed == [False] * 5 + [True, False]
+
+
+def test_a_folder_that_is_emptied_between_fits_gets_the_settings_again(tmp_path):
+    toy.fit(model := toy.model(), light(tmp_path))
+    shutil.rmtree(tmp_path / "train")
+    toy.fit(model, light(tmp_path))
+    assert find_runs(str(tmp_path))["train"].hparams()["optimizer"] == "SGD"
 
 
 def test_the_stock_callback_on_the_same_folder_draws_advice_once(tmp_path):

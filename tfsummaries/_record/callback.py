@@ -18,6 +18,7 @@ from tfsummaries._record.plan.options import Options
 from tfsummaries._record.recorder import Evaluation, Recorder
 from tfsummaries._record.tf import private
 from tfsummaries._record.tf.files import files_for
+from tfsummaries._record.tf_backend import TensorFlowBackend
 
 Logs = dict[str, Any] | None
 
@@ -69,7 +70,8 @@ class BaseCallback(keras.callbacks.Callback):
         super().set_model(model)
         self._own_call = True  # `fit` does not call this again for its validation
         if model is not self._watched:
-            self._recorder = Recorder(model, self._options, self._recorded, keras=True)
+            backend = TensorFlowBackend(model, self._options)
+            self._recorder = Recorder(backend, self._recorded, keras=True)
             self._swap = Swap(model, lambda: self._recorder.close(failed=True))
             self._watched, self._fit = model, None
         Relay(model).install()
@@ -88,7 +90,7 @@ class BaseCallback(keras.callbacks.Callback):
             guess = epoch * (fit.epoch_length or 0)
             recorder.find_step(training=True, resumed_at=guess if epoch else None)
         elif fit.epochs_begun == 1:
-            recorder.runs.warn_of_other_writers()
+            recorder.runs.warn_of_other_writers(recorder.step)
         last_step = None
         if fit.epochs and fit.epoch_length:
             last_step = recorder.step + (fit.epochs - epoch) * fit.epoch_length - 1
@@ -142,7 +144,7 @@ class BaseCallback(keras.callbacks.Callback):
                 fit.losses.close()
         self._fit = None
         Relay(self._watched).withdraw()
-        self._recorder.runs.warn_of_other_writers()
+        self._recorder.runs.warn_of_other_writers(self._recorder.step)
         self._recorder.close()
 
     def on_test_begin(self, logs: Logs = None) -> None:

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import io
-import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ParamSpec, TypeVar
@@ -12,18 +11,17 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
-from tfsummaries._core.blocks import BlocksOption
 from tfsummaries._core.tags import PHASES, TRAIN
 from tfsummaries._record import progress_log
 from tfsummaries._record.host.compose import Record
 from tfsummaries._record.host.measurement import Measurement
 from tfsummaries._record.model import optimizers, tree
-from tfsummaries._record.plan.options import Options, Patterns, switch
+from tfsummaries._record.plan.options import Options
 from tfsummaries._record.plan.schedules import PowersThenEpochs
-from tfsummaries._record.plan.selections import ScheduleOption
 from tfsummaries._record.recorder import Evaluation, Recorder
 from tfsummaries._record.tf import private
 from tfsummaries._record.tf.capture import state
+from tfsummaries._record.tf_backend import TensorFlowBackend
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -33,36 +31,7 @@ _INLINE = "inline"  # the key of all steps that are no function
 
 
 class BaseMonitor:
-    def __init__(
-        self,
-        logdir: str | os.PathLike[str],
-        model: object = None,
-        optimizer: object = None,
-        *,
-        schedule: ScheduleOption = None,
-        include: Patterns = None,
-        exclude: Patterns = None,
-        blocks: BlocksOption = None,
-        traces: int = 0,
-        flight_recorder: bool = False,
-        initial_step: int | None = None,
-        diagnose: bool = True,
-        separate_runs: bool = False,
-        evaluation_batches: int | None = None,
-    ) -> None:
-        self._diagnose = switch(diagnose, "diagnose")
-        options = Options(
-            logdir,
-            schedule,
-            include,
-            exclude,
-            blocks,
-            traces,
-            flight_recorder,
-            initial_step,
-            separate_runs,
-            evaluation_batches,
-        )
+    def __init__(self, options: Options, model: object, optimizer: object) -> None:
         if options.plan.uses(PowersThenEpochs):
             raise ValueError(
                 "schedule: a custom loop has no epochs that the monitor can see. In place of "
@@ -70,7 +39,8 @@ class BaseMonitor:
             )
         _check_each(model, tree.is_model, "model must be a Keras layer or model, or a tf.Module")
         _check_each(optimizer, optimizers.is_optimizer, "optimizer must be an optimizer")
-        self._recorder = Recorder(model, options, self._recorded, keras=False)
+        backend = TensorFlowBackend(model, options, optimizer)
+        self._recorder = Recorder(backend, self._recorded, keras=False)
         self._recorder.attach(optimizer)
         self._training = False  # until then, a checkpoint may still be restored
         self._evaluation: Evaluation | None = None

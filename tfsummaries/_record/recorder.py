@@ -1,31 +1,27 @@
 """The core of `Monitor` and `MonitorCallback`: counts steps, decides what is due, and writes."""
 
 import contextlib
-import logging
-import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tfsummaries._core.schema import INPUTS
+from tfsummaries._core.schema import BEGIN, INPUTS, RESTORE
 from tfsummaries._core.statistics import EXAMPLES
-from tfsummaries._core.tags import SEGMENT, TRAIN
-from tfsummaries._record import progress_log, resume, settings
+from tfsummaries._core.tags import TRAIN
+from tfsummaries._record.backend import Backend
+from tfsummaries._record.changes import Changes
+from tfsummaries._record.diary import Diary
 from tfsummaries._record.flight import FlightRecorder
-from tfsummaries._record.guard import Guard
-from tfsummaries._record.host.compose import Composer, Record
+from tfsummaries._record.host.compose import Record
+from tfsummaries._record.host.files import check_writable
 from tfsummaries._record.host.measurement import Measurement
 from tfsummaries._record.host.pooling import Pool
 from tfsummaries._record.host.task import TaskComposer
-from tfsummaries._record.host.writer import check_writable
-from tfsummaries._record.model import tree
-from tfsummaries._record.plan.options import Options
+from tfsummaries._record.memory import Clock, keeps_pace, memory_of
 from tfsummaries._record.plan.schedules import Default, EverySeconds, PowersThenEpochs
 from tfsummaries._record.plan.selections import Due
 from tfsummaries._record.run_folder import RunFolder
-from tfsummaries._record.segments import Segments
-from tfsummaries._record.tf.capture.backend import Backend
 
 Observer = Callable[[str, int, Record], None]
 
@@ -55,23 +51,19 @@ class _Order:
 
 
 class Recorder:
-    def __init__(self, model: object, options: Options, observer: Observer, *, keras: bool) -> None:
-        self.options, self.guard = options, Guard()
-        self.backend = Backend(model, options, self.guard, metrics=keras)
-        self.model, self._cluster = self.backend.model, self.backend.cluster
-        self.runs = RunFolder(self.backend, options, self.guard)
+    def __init__(self, backend: Backend, observer: Observer, *, keras: bool) -> None:
+        self.backend, self.options, self.guard = backend, backend.options, backend.guard
+        self._observer, self._keras, self._cluster = observer, keras, backend.cluster
+        self._memory, self._clock = memory_of(backend.owner), Clock()
+        self.runs = RunFolder(backend, self._memory)
         self.batch_size: int | None = None
-        self._clock = resume.Clock()
-        self._observer = observer
-        self._composer, self._composed_version = Composer(), -1
         self._task = TaskComposer()
-        self._keras = keras
-        self._segments: Segments | None = None  # until training begins
-        self._resumed = False  # whether the next step carries on from a restored checkpoint
-        self._flight = FlightRecorder() if options.flight_recorder else None
+        self._flight = FlightRecorder() if self.options.flight_recorder else None
         self._inferred = False  # whether the first step was taken from a restored optimizer
         self._asked: dict[int, Due] = {}
-        self._diary: progress_log.Diary | None = None
+        self._run_start = 0  # the first step of a run that begins in mid-training
+        self._changes: Changes | None = None  # until training begins
+        self._diary: Diary | None = None
 
     @property
     def step(self) -> int:
@@ -94,16 +86,15 @@ class Recorder:
 
         Where training says that it continues, `resumed_at` is a guess at the step, or else 0.
         """
-        previous, doubt, last_seen = self.step, "", 0
-        with self.guard("note the current step"):
-            last_seen = resume.remembered(self.model)
+        previous, doubt, last_seen = self.step, "", self._memory.clock.step
         is_told = self.options.initial_step is not None
         if self.options.initial_step is not None:
             self.step = self.options.initial_step
         else:
             with self.guard("find the current step; pass initial_step="):
-                self.step, doubt = resume.resume(self.model)
-                self._inferred = self.step != previous and resume.keeps_pace(self.model, self.step)
+                counts = self.backend.counts()
+                self.step, doubt = self._memory.find_step(counts)
+                self._inferred = self.step != previous and keeps_pace(counts, self.step)
         if self._flight and self.step != previous:
             self._flight = FlightRecorder()  # what it holds is from an abandoned stretch
         if resumed_at is not None and not (self.step or is_told):
@@ -115,7 +106,7 @@ class Recorder:
         if doubt:
             self._doubt(doubt)
         if training:
-            self._begin_training(restored=self.step != last_seen)
+            self._begin_training(BEGIN if self.step == last_seen else RESTORE)
 
     def begin_epoch(self, *, first: bool, last_step: int | None) -> None:
         """`last_step` is that of the whole `fit`, where its length is known."""
@@ -126,9 +117,9 @@ class Recorder:
 
     def notice_changes(self) -> None:
         """Before a step of plain Python, which follows a change of `trainable` at once."""
-        if self._segments:
+        if self._changes:
             with self.guard(_SEGMENT_TASK):
-                self._segments.notice_changes(self.step)
+                self._changes.look()
 
     def due(self, step: int) -> Due:
         """Schedules are asked once about each step, though a group of steps is looked at twice."""
@@ -143,7 +134,7 @@ class Recorder:
         """How many of the next training steps in a row can run untouched."""
         if self._flight or not self.backend.can_rest(key):
             return 0
-        if self._segments and self._segments.expects_candidate:
+        if self._changes and self._changes.occasion:
             return 0
         return next((ahead for ahead in range(most) if self.due(self.step + ahead)), most)
 
@@ -204,9 +195,6 @@ class Recorder:
             with self.guard("report on a recorded step"):
                 self._observer(run, step, record)
 
-    def folder(self, run: str) -> str:
-        return os.path.join(self.runs.path, run)
-
     def write_lead_up(self) -> None:
         """After an exception: the steps that the flight recorder still holds."""
         for step, wall_time, record in self._flight.drain() if self._flight else ():
@@ -220,30 +208,30 @@ class Recorder:
         diary, self._diary = self._diary, None
         if diary:
             with self.guard("note the current step"):
-                resume.remember(self.model, self._clock)
+                self._memory.mark(self._clock, self.backend.counts())
                 diary.end(self.step)
 
     def note(self, scalars: Mapping[str, float]) -> None:
-        if self._diary and progress_log.logger.isEnabledFor(logging.INFO):
+        if self._diary:
             self._diary.metrics |= scalars
 
-    def _begin_training(self, *, restored: bool) -> None:
-        plan = self.options.plan
+    def _begin_training(self, occasion: str) -> None:
         self.options.initial_step = None  # later runs carry on from this one
+        self.options.plan.last_step = None
         self._asked.clear()
-        self._diary = progress_log.Diary(self.step)
+        self._diary = Diary(self.step)
         with self.guard("note the current step"):
-            resume.remember(self.model, self._clock)
-        plan.segment_start, plan.last_step = 0, None
-        with self.guard(_SEGMENT_TASK):
-            self._segments = self._segments or Segments(self.model)
-            self._segments.open(self.step)
-            plan.segment_start = self._segments.start
-        carries_on = self.runs.begin_training(self.step)
-        self._resumed = carries_on and restored
+            self._memory.mark(self._clock, self.backend.counts())
+            self._changes = Changes(self.backend, self._memory, occasion)
         # A run needs its first steps, also in mid-training. Only the chief can tell that it is new.
-        if not (carries_on or self._cluster.has_workers):
-            plan.segment_start = self.step
+        carries_on = self.runs.begin_training(self.step) or self._cluster.has_workers
+        self._run_start = 0 if carries_on else self.step
+        self._follow_segment()
+
+    def _follow_segment(self) -> None:
+        self.options.plan.segment_start = max(self._memory.segments.start, self._run_start)
+        if self.options.plan.uses(Default):
+            self._asked.clear()
 
     def _run(self, order: _Order, call: Callable[[], Any], arguments: object) -> Any:
         due, everything, evaluating = order.due, order.everything, order.evaluating
@@ -256,8 +244,10 @@ class Recorder:
     def _training_step(self, key: object) -> _Order:
         step, plan = self.step, self.options.plan
         wanted, everything = self.due(step), plan.everything(TRAIN)
-        with self.guard(_SEGMENT_TASK):
-            if self._segments and self._segments.before(step, key) and plan.uses(Default):
+        if self._changes:
+            with self.guard(_SEGMENT_TASK):
+                self._changes.before(step, key)
+            if self._changes.occasion and plan.uses(Default):
                 wanted = everything  # measured now, and written if a segment does begin
         if self._flight:
             wanted, everything = wanted.plus("scalar"), everything.plus("scalar")
@@ -265,16 +255,19 @@ class Recorder:
         if wanted:
             with self.guard("read the optimizer"):
                 optimizer_scalars = self.backend.read_optimizers()
-        self.backend.metrics = self._keras or self._is_compiled()
+        # A custom loop may call `train_on_batch`, whose loss is in Keras' own metrics.
+        self.backend.metrics = self._keras or bool(self.backend.compiled_with())
 
         def conclude(read: Any, result: object) -> None:
             self.step += 1
             self._refuse_timers()
             if self._diary:
                 with self.guard("log the model's weights"):
-                    self._diary.begin(self.model)
+                    self._diary.begin(self.backend)
             with self.guard(_SEGMENT_TASK):
-                self._follow_segments(step)
+                if self._changes and (change := self._changes.after(step)):
+                    self._follow_segment()
+                    self.write(TRAIN, step, Record(change=change))
             due = self.due(step)
             if wanted and (due or self._flight):
                 self._record(step, read, due, wanted, optimizer_scalars, result)
@@ -294,7 +287,7 @@ class Recorder:
             return None
         if evaluation.batches:
             due = replace(due, forms=due.forms - {"histogram", "image"})
-        self.backend.metrics = not self._keras and self._is_compiled()
+        self.backend.metrics = not self._keras and bool(self.backend.compiled_with())
 
         def conclude(read: Any, result: object) -> None:
             evaluation.batches += 1
@@ -302,27 +295,6 @@ class Recorder:
                 evaluation.pool.defer(read, due)
 
         return _Order(key, due, everything, True, conclude)
-
-    def _follow_segments(self, step: int) -> None:
-        resumed, self._resumed = self._resumed, False
-        if not (segments := self._segments):
-            return
-        if (false_start := segments.withdrawn()) is not None:
-            self._mark_segment(false_start, 0, segments.start)
-        if (start := segments.after(step)) is not None:
-            self._mark_segment(start, 1, start)
-        elif resumed:
-            self.runs.write(TRAIN, step, Record(scalars={SEGMENT: 0}))
-
-    def _mark_segment(self, step: int, mark: int, start: int) -> None:
-        self.options.plan.segment_start = start
-        if self.options.plan.uses(Default):
-            self._asked.clear()
-        self.write(TRAIN, step, Record(scalars={SEGMENT: mark}))
-
-    def _is_compiled(self) -> bool:
-        """Then a custom loop may call `train_on_batch`, whose loss is in Keras' own metrics."""
-        return any(settings.is_compiled(model) for _, model in tree.leaves(self.model.root))
 
     def _record(
         self,
@@ -336,7 +308,7 @@ class Recorder:
         now, marks = time.time(), {}
         with self.guard("read the optimizer"):
             marks = optimizer_scalars()
-            if self._inferred and not resume.keeps_pace(self.model, self.step):
+            if self._inferred and not keeps_pace(self.backend.counts(), self.step):
                 self._doubt("the optimizer does not take one step for each batch")
 
         def record_of(selected: Due) -> Record:
@@ -368,17 +340,12 @@ class Recorder:
     ) -> Record:
         record = Record()
         with self.guard("lay out the statistics"):
-            if self._composed_version != self.model.version:
-                self._composer, self._composed_version = (
-                    Composer(self.backend.arranger()),
-                    self.model.version,
-                )
-            record = self._composer.compose(measurement)
+            record = self.backend.composer().compose(measurement)
             last_step = self.options.plan.last_step if task is self._task else None
             task.add_to(record, measurement, last_step)
             own = {name: value for name, (value, _) in measurement.metrics.items()}
             if self._keras:
-                running = progress_log.numbers(keras_logs, self.guard)
+                running = self.backend.numbers(keras_logs)
                 own = {name: own.get(name, value) for name, value in running.items()}
             batch = measurement.tables.get((INPUTS, "activation"))
             if task is self._task and batch and batch.has(EXAMPLES)[0]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from tfsummaries._core import schema, statistics
 from tfsummaries._core.arrays import Array
-from tfsummaries._core.schema import Layout, Row
+from tfsummaries._core.schema import Change, Layout, Row
 from tfsummaries._core.statistics import STATISTICS
 from tfsummaries._core.tags import norm_tag
 from tfsummaries._record.host.measurement import Measurement, Measures, add_ratios
@@ -27,9 +27,10 @@ class Record:
     grids: dict[str, Array] = dataclasses.field(default_factory=dict)
     images: dict[str, Any] = dataclasses.field(default_factory=dict)
     settings: dict[str, float | str] = dataclasses.field(default_factory=dict)
+    change: Change | None = None
 
     def __bool__(self) -> bool:
-        return any((self.tables, self.scalars, self.grids, self.images, self.settings))
+        return any(vars(self).values())
 
 
 def evenly_spaced(size: int, most: int) -> list[int]:

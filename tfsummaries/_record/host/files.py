@@ -88,6 +88,10 @@ class LocalFiles:
         """`names`, for what is not worth holding up the training: none if they are slow to come."""
         return self.names(folder)
 
+    def still_has(self, path: str) -> bool:
+        """Whether a file that this process has written is still there."""
+        return os.path.exists(urls.local_path(path))
+
     def claim(self, folder: str) -> bool:
         """Make a new folder. Of several processes that try the same one, at most one succeeds."""
         try:
@@ -140,6 +144,9 @@ class RemoteFiles(LocalFiles):
         thread.start()
         thread.join(uploads.BRIEF_SECONDS)
         return list(found)
+
+    def still_has(self, path: str) -> bool:
+        return True  # to ask would hold up every `fit`
 
     def claim(self, folder: str) -> bool:
         """An object store has no folder to make, so a claim is a file that finds itself alone."""

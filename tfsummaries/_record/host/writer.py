@@ -18,7 +18,7 @@ from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
 from tfsummaries._core.arrays import Array
 from tfsummaries._core.checksums import frame
-from tfsummaries._core.schema import FILE_SUFFIX, PLUGIN_NAME, Layout
+from tfsummaries._core.schema import CHANGE_TAG, FILE_SUFFIX, PLUGIN_NAME, Layout
 from tfsummaries._core.tags import HPARAMS_SESSION
 from tfsummaries._record.host import grids
 from tfsummaries._record.host.compose import Record
@@ -45,6 +45,7 @@ class RunWriter:
 
     def __init__(self, folder: str, files: LocalFiles | None = None) -> None:
         self.folder, self._files = folder, files or LocalFiles()
+        self.path = ""  # of the latest file
         self._file: Output | None = None
         self._tables: dict[str, int] = {}
         self._settings = Record()
@@ -81,7 +82,7 @@ class RunWriter:
         own = f"{int(time.time())}.{socket.gethostname()}.{os.getpid()}.{next(_serial):06d}"
         name = f"events.out.tfevents.{own}{FILE_SUFFIX}"
         self._file = self._files.create(self.folder, name, is_sequel=is_sequel)
-        self._tables = {}
+        self.path, self._tables = os.path.join(self.folder, name), {}
         header = Event(wall_time=time.time(), file_version="brain.Event:2")
         self._file.write(frame(header.SerializeToString()))
 
@@ -127,6 +128,8 @@ def _fill(summary: Any, record: Record, needs_layout: Callable[[Layout], bool]) 
         _add(summary, tag, IMAGES, DT_STRING, 3).string_val.extend(encoded)
     if record.settings:
         _add_settings(summary, record.settings)
+    if record.change:
+        _add(summary, CHANGE_TAG, PACKED, DT_STRING).string_val.append(record.change.encoded)
 
 
 def _add(summary: Any, tag: str, metadata: Any, dtype: int, *shape: int) -> Any:

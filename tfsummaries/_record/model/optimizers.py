@@ -1,5 +1,6 @@
 """What is read from optimizers: their rate, their loss scale, and whether a step really counted."""
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -62,6 +63,16 @@ def skips_steps(optimizer: Any) -> bool:
     return isinstance(optimizer, versions.private_of(optimizer).LossScaleOptimizer)
 
 
+def skipped_batches(optimizer: Any, applied: int) -> int | None:
+    """Each skip halves the loss scale, which tells their number until the scale first grows."""
+    if versions.is_tf_keras(optimizer) or not (skips_steps(optimizer) and optimizer.built):
+        return 0  # tf-keras counts them as applied
+    scale = float(optimizer.dynamic_scale.numpy())
+    if applied >= optimizer.dynamic_growth_steps or not 0 < scale < math.inf:
+        return None
+    return round(math.log2(optimizer.initial_scale / scale))
+
+
 def scales_loss(optimizer: Any) -> bool:
     return skips_steps(optimizer) or getattr(optimizer, "loss_scale_factor", None) is not None
 
@@ -79,6 +90,12 @@ def gets_scaled_gradients(optimizer: Any) -> bool:
 def keys_of(optimizer: Any) -> set[int]:
     """The variables that it was built for, as far as it tells."""
     return set(map(tree.key_of, versions.private_of(optimizer).optimizer_variables(optimizer)))
+
+
+def train_alike(optimizer: Any, other: Any) -> bool:
+    """Whether one of them trains all that the other does."""
+    ours, theirs = keys_of(optimizer), keys_of(other)
+    return bool(ours and theirs) and (ours <= theirs or theirs <= ours)
 
 
 def presumed_loss_scale(known: Iterable[Any], variables: set[int]) -> tf.Tensor | None:

@@ -3,10 +3,9 @@
 import os
 import re
 from collections.abc import Iterable
-from typing import Any
 
 from tfsummaries._core import schema, urls
-from tfsummaries._core.blocks import BlocksOption, block_rule, compile_pattern
+from tfsummaries._core.blocks import BlockRule, BlocksOption, block_rule, compile_pattern
 from tfsummaries._record.plan.items import Entry
 from tfsummaries._record.plan.schedules import whole_number
 from tfsummaries._record.plan.selections import Plan, ScheduleOption
@@ -15,16 +14,21 @@ Patterns = str | re.Pattern[str] | Iterable[str | re.Pattern[str]] | None
 
 
 class Options:
+    """The monitors take their options, with types and defaults, from this signature."""
+
     def __init__(
         self,
         logdir: str | os.PathLike[str],
-        schedule: ScheduleOption,
-        include: Patterns,
-        exclude: Patterns,
-        blocks: BlocksOption,
-        traces: int,
-        flight_recorder: bool,
-        initial_step: int | None,
+        *,
+        schedule: ScheduleOption = None,
+        include: Patterns = None,
+        exclude: Patterns = None,
+        blocks: BlocksOption = None,
+        traces: int = 0,
+        flight_recorder: bool = False,
+        initial_step: int | None = None,
+        diagnose: bool = True,
+        stop_on_error: bool = False,
         separate_runs: bool = False,
         evaluation_batches: int | None = None,
     ) -> None:
@@ -39,22 +43,20 @@ class Options:
         self.plan = Plan(schedule)
         self._include, self._exclude = _patterns(include, "include"), _patterns(exclude, "exclude")
         self.unmatched = bool(self._include)  # whether `include` has yet to match a name
-        self._blocks, self.block_rule = blocks, block_rule(blocks)
+        block_rule(blocks)  # raises for a wrong one
+        self._blocks = blocks
         self.traces = whole_number(traces, "traces", 0)
         self.flight_recorder = switch(flight_recorder, "flight_recorder")
-        self.initial_step = initial_step
-        if initial_step is not None:
-            self.initial_step = whole_number(initial_step, "initial_step", 0)
+        self.initial_step = _count_or_none(initial_step, "initial_step")
+        self.diagnose = switch(diagnose, "diagnose")
+        self.stop_on_error = switch(stop_on_error, "stop_on_error")
         self.separate_runs = switch(separate_runs, "separate_runs")
-        self.evaluation_batches = evaluation_batches
-        if evaluation_batches is not None:
-            self.evaluation_batches = whole_number(evaluation_batches, "evaluation_batches", 0)
+        self.evaluation_batches = _count_or_none(evaluation_batches, "evaluation_batches")
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"block_rule": None}  # a closure, which cannot be pickled
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, block_rule=block_rule(state["_blocks"]))
+    @property
+    def block_rule(self) -> BlockRule:
+        """Not kept, since a closure cannot be pickled."""
+        return block_rule(self._blocks)
 
     def admits(self, entry: Entry) -> bool:
         """`include` narrows the five kinds; the user's own summaries were asked for by name."""
@@ -70,6 +72,10 @@ def switch(value: object, argument: str) -> bool:
     if not isinstance(value, bool):
         raise TypeError(f"{argument} must be True or False, not {value!r}")
     return value
+
+
+def _count_or_none(value: object, argument: str) -> int | None:
+    return None if value is None else whole_number(value, argument, 0)
 
 
 def _patterns(given: Patterns, argument: str) -> list[re.Pattern[str]]:

@@ -1,0 +1,84 @@
+"""All that is kept about a model from one monitor to the next, such as its step count."""
+
+import dataclasses
+import math
+import weakref
+from typing import Any
+
+from tfsummaries._core.schema import Segments
+from tfsummaries._record.backend import Count
+from tfsummaries._record.host.compose import Record
+
+
+@dataclasses.dataclass
+class Clock:
+    """A monitor's number of batches so far. It still tells that when the monitor is gone."""
+
+    step: int = 0
+
+
+@dataclasses.dataclass
+class Tenancy:
+    """One model's use of a folder."""
+
+    path: str | None = None  # the number that it has claimed
+    began: float = math.inf
+    is_training: bool = False
+    is_shared: bool = False  # with another writer, as the user has been told
+    last_file: str = ""  # of the training run
+    # What was written before training, such as a first evaluation, with its run.
+    early: list[tuple[str, Record]] = dataclasses.field(default_factory=list)
+    first_step: int = 0  # of the latest `fit` or loop
+    streak: int = 0  # which that is, in a row of short ones
+    non_finite: set[object] = dataclasses.field(default_factory=set)  # as last diagnosed
+
+
+class Memory:
+    def __init__(self) -> None:
+        self.clock = Clock()  # of the last monitor, which may have been interrupted or never closed
+        self.tenancies: dict[tuple[str, bool], Tenancy] = {}  # by `logdir` and `separate_runs`
+        self.segments = Segments()
+        self.frozen = ""  # as in a `Change`
+        self.optimizers: weakref.WeakSet[Any] = weakref.WeakSet()  # that were seen at work
+        self._step = 0  # the last at which the optimizer's count was known too
+        self._count: Count | None = None
+
+    def mark(self, clock: Clock, counts: list[Count]) -> None:
+        self.clock, self._step, self._count = clock, clock.step, _leading(counts)
+
+    def find_step(self, counts: list[Count]) -> tuple[int, str]:
+        """The number of batches so far; and if that is a guess, the reason."""
+        count, marked = _leading(counts), self._count
+        if count is None:
+            return self.clock.step, ""
+        if count == marked:
+            return self._step, ""
+        step = count.applied + (count.skipped or 0)
+        if marked and marked.optimizer == count.optimizer:
+            skips = (marked.skipped or 0) if count.skipped is not None else 0
+            step = max(step + self._step - marked.applied - skips, 0)
+        elif self.clock.step and not count.applied:
+            return self.clock.step, ""  # compiled again
+        if count.skipped is None:
+            return step, "the optimizer does not count the steps that loss scaling skipped"
+        if len({each.applied for each in counts} - {0}) > 1:
+            return step, "the optimizers have taken different numbers of steps"
+        return step, ""
+
+
+_memories: weakref.WeakKeyDictionary[Any, Memory] = weakref.WeakKeyDictionary()
+
+
+def memory_of(owner: object) -> Memory:
+    """It lasts as long as its owner. A monitor without a model or an optimizer has its own."""
+    return Memory() if owner is None else _memories.setdefault(owner, Memory())
+
+
+def keeps_pace(counts: list[Count], step: int) -> bool:
+    """Whether the optimizer's own count is this step, as far as it can tell."""
+    count = _leading(counts)
+    return count is None or count.skipped is None or count.applied + count.skipped == step
+
+
+def _leading(counts: list[Count]) -> Count | None:
+    return max(counts, key=lambda count: count.applied, default=None)
