@@ -55,7 +55,7 @@ def _thinned(path, wall_time):
                 layouts[digest] = schema.decode_layout(value.tensor.string_val[0])
             elif role == "table":
                 value.tensor.tensor_content = _rounded(layouts[digest], value.tensor.tensor_content)
-            elif not _is_read(value):
+            elif value.tag != schema.CHANGE_TAG and not _is_read(value):
                 continue
             kept.summary.value.append(value)
         if kept.summary.value:

@@ -75,7 +75,9 @@ def probe(
     from tfsummaries._record.tf.files import files_for
 
     training, verbose = switch(training, "training"), switch(verbose, "verbose")
-    options = passes.ProbeOptions(logdir, 1, include, exclude, blocks, traces, False, None)
+    options = passes.ProbeOptions(
+        logdir, schedule=1, include=include, exclude=exclude, blocks=blocks, traces=traces
+    )
     if run not in (None, "train"):
         monitor.check_run(run)
     sources = checkpoints.checkpoints_of(model)

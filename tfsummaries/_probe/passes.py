@@ -24,6 +24,7 @@ from tfsummaries._record.plan.items import Entry
 from tfsummaries._record.plan.options import Options
 from tfsummaries._record.recorder import Recorder
 from tfsummaries._record.tf.files import files_for
+from tfsummaries._record.tf_backend import TensorFlowBackend
 
 _SCALE_DIVISOR = 16  # after a float16 overflow
 
@@ -62,7 +63,9 @@ class _Prober(Recorder):
     """Keeps its record, since nothing is written until every checkpoint has been read."""
 
     def __init__(self, model: Any, options: Options) -> None:
-        super().__init__(model, options, lambda run, step, record: None, keras=False)
+        backend = TensorFlowBackend(model, options)
+        super().__init__(backend, lambda run, step, record: None, keras=False)
+        self.model = backend.model
         self._record_kept = Record()
 
     def write(self, run: str, step: int, record: Record, wall_time: float | None = None) -> None:
