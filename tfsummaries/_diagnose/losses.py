@@ -81,9 +81,9 @@ class Losses:
     @functools.cached_property
     def _recorded_steps(self) -> list[int]:
         """The first and the last of each table and curve."""
-        evidence = self.evidence
+        evidence, curves = self.evidence, self.evidence.curves
         tables = (evidence.inputs, evidence.labels_and_outputs, evidence.task)
-        parts = (*tables, evidence.curves[tags.LOSS], self.curve, self.dense_curve)
+        parts = (*tables, curves[tags.LOSS], curves[tags.STOPPED], self.curve, self.dense_curve)
         return [int(part.steps[end]) for part in parts if len(part.steps) for end in (0, -1)] or [0]
 
     @property
@@ -101,7 +101,7 @@ class Losses:
     @property
     def planned_step(self) -> float:
         """The last step of `fit`, planned or stopped at; NaN where that is not on record."""
-        if len(self.evidence.curves[tags.STOPPED].between(self.last_step, math.inf)):
+        if self.last_step in self.evidence.curves[tags.STOPPED].steps:
             return self.last_step
         plans = rows_of_part(self.evidence, task.PLAN)
         return plans[0][1].curve.values[-1] if plans else math.nan
