@@ -28,6 +28,12 @@ LOSS_MEAN = "loss_mean"  # the mean training loss since this tag's last point
 # run's changes; the files of earlier releases hold it.
 SEGMENT = "segment"
 STOPPED = "stopped"  # 1 at the last step of a `fit` that a callback has ended
+# At the step after which the weights or the loss were first not finite.
+NON_FINITE = "non_finite/"
+NON_FINITE_STEPS = f"{NON_FINITE}steps"  # how many ran since the last look: 1, except in groups
+NON_FINITE_LOSS = f"{NON_FINITE}loss"  # Keras' running mean; 0 where it is not known
+NON_FINITE_WEIGHT = f"{NON_FINITE}weight/"  # ahead of the last such weight: their number
+NON_FINITE_DATA = f"{NON_FINITE}data/"  # ahead of each array of the batch: its count of them
 NEW_MODEL = "new_model"  # supersedes all that monitors wrote to this run before
 # TensorBoard's HParams tab finds a model's settings under this tag, and metrics in the same run.
 HPARAMS_SESSION = "_hparams_/session_start_info"
@@ -128,7 +134,7 @@ def is_housekeeping(tag: str) -> bool:
 
 def is_marker(tag: str) -> bool:
     """Whether a scalar is there for a program to read, and is no curve to draw."""
-    return tag in (SEGMENT, STOPPED, NEW_MODEL) or tag.startswith(HPARAMS_COPY)
+    return tag in (SEGMENT, STOPPED, NEW_MODEL) or tag.startswith((HPARAMS_COPY, NON_FINITE))
 
 
 def segment_starts(steps: Iterable[int], values: Iterable[float]) -> list[int]:

@@ -94,7 +94,7 @@ NEXT_STEPS = {
     "under tf.where.",
     "non_finite/update": "Look at the learning rate, the optimizer's epsilon, clipping and weight "
     "constraints.",
-    "non_finite/unplaced": "Record with flight_recorder=True to get the step and the layer.",
+    "non_finite/unplaced": "Record with flight_recorder=True to get the layer.",
     "harmless": "",
     "scale_follows_nan": "",
     "gradient_none": "Look for a stop_gradient, or an output that the loss does not use.",

@@ -201,7 +201,9 @@ class Case:
         loss, norm = self.evidence.curves[tags.LOSS], self.evidence.curves[tags.GRADIENT_NORM]
         overflows = np.setdiff1d(norm.steps[~np.isfinite(norm.values)], self.skipped_steps)
         steps = [self._steps_with(self.faults), loss.steps[~np.isfinite(loss.values)], overflows]
-        return np.unique(np.concatenate(steps))
+        return np.unique(
+            np.concatenate([*steps, self.evidence.curves[tags.NON_FINITE_STEPS].steps])
+        )
 
     def tensors(self, part: str) -> KindHistory:
         """All records of "input" or of a kind."""

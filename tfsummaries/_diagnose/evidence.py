@@ -204,9 +204,9 @@ def read_evidence(run: Run, validation: Run | None = None, *, tensors: bool = Tr
     by_optimizer = {role: _each_optimizer(run, role) for role in tags.OPTIMIZER_SCALARS}
     known = run.scalar_tags()
     named = {role: run.best_tag(role) for role in (tags.LOSS, tags.GRADIENT_NORM)}
-    named |= {tag: tag if tag in known else "" for tag in _OWN_SCALARS}
+    named |= {tag: tag if tag in known else "" for tag in (*_OWN_SCALARS, tags.NON_FINITE_STEPS)}
     named[ACCURACY] = next(filter(_ACCURACY_TAG.fullmatch, known), "")
-    named |= {tag: tag for tag in known if tag.startswith(tags.TASK_BASELINE)}
+    named |= {tag: tag for tag in known if tag.startswith((tags.TASK_BASELINE, tags.NON_FINITE))}
     curves = {role: _curve(run, tag) for role, tag in named.items()}
     held_out = validation.usual_tags(tags.LOSS) if validation else tags.validation_losses(known)
     curves[VALIDATION_LOSS] = _curve(validation or run, tags.same_loss(named[tags.LOSS], held_out))

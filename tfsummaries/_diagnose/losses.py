@@ -140,8 +140,16 @@ class Losses:
     def held_out(self) -> ScalarHistory:
         """The validation loss of each pass, on the data alone where that is known."""
         if len(self.heads) == 1 and self._twin:
-            return self._twin.losses.curve
+            return self._passes(self._twin)
         return self.evidence.curves[VALIDATION_LOSS].finite()
+
+    def _passes(self, twin: Head) -> ScalarHistory:
+        """A head is measured on some batches, and the loss on all: that one, if it is the same."""
+        own, units = twin.losses.curve, self._units(self.heads[0])
+        whole = self.evidence.curves[VALIDATION_LOSS].at(own.steps)
+        is_same = len(self.heads) == 1 and len(units) and np.allclose(units, 1, atol=_SAME_LOSS)
+        is_same = is_same and not self.evidence.curves[tags.TASK_PENALTY] and (whole > 0).all()
+        return ScalarHistory(own.tag, own.steps, whole) if is_same else own
 
     @functools.cached_property
     def held_out_heads(self) -> dict[str, Head]:
@@ -160,14 +168,14 @@ class Losses:
     def last_pass(self) -> Score:
         """Against the validation data's own constant prediction."""
         head = self._twin
-        return Score(head.losses.curve.values[-1], head.baseline, 0, head) if head else Score()
+        return Score(self._passes(head).values[-1], head.baseline, 0, head) if head else Score()
 
     @functools.cached_property
     def held_out_scores(self) -> tuple[Score, Score]:
         """Of the last pass and of the best one, where they can be set against training."""
         if not self._twin or self.is_reweighted or math.isnan(self.score.share):
             return Score(), Score()
-        best = min(self._twin.losses.curve.values)
+        best = min(self._passes(self._twin).values)
         return self.last_pass, dataclasses.replace(self.last_pass, loss=best)
 
     @functools.cached_property

@@ -5,12 +5,13 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
+from tfsummaries._core.schema import Row
 from tfsummaries._record.guard import Guard
 from tfsummaries._record.host.compose import Composer
 from tfsummaries._record.host.files import LocalFiles
 from tfsummaries._record.host.measurement import Measurement
 from tfsummaries._record.plan.options import Options
-from tfsummaries._record.plan.selections import Due
+from tfsummaries._record.plan.selections import Wanted
 
 Rates = dict[str, dict[str, float]]  # learning rates, by the optimizer's name and by tag
 Settings = dict[str, float | str]
@@ -32,6 +33,10 @@ class Cluster(Protocol):
     def gather(self, measurement: Measurement) -> Measurement: ...
 
 
+class Tripwire(Protocol):
+    def marks(self, loss: float, batch: object, rows: Sequence[Row]) -> dict[str, float] | None: ...
+
+
 class Backend(Protocol):
     options: Options
     guard: Guard
@@ -41,17 +46,17 @@ class Backend(Protocol):
 
     @property
     def cluster(self) -> Cluster: ...
+    @property
+    def tripwire(self) -> Tripwire: ...
     def attach(self, optimizer: object) -> None: ...
 
     # Running a step, and reading its numbers.
     def can_rest(self, key: object) -> bool: ...
     def run_untouched(self, call: Callable[[], Any]) -> Any: ...
     def untouched(self) -> AbstractContextManager[Any]: ...
-    def run(
-        self, key: object, call: Any, arguments: Any, *, due: Due, everything: Due, evaluating: bool
-    ) -> tuple[Any, Any]: ...
+    def run(self, key: object, call: Any, arguments: Any, wanted: Wanted) -> tuple[Any, Any]: ...
     def running(
-        self, key: object, arguments: object, *, due: Due, everything: Due, evaluating: bool
+        self, key: object, arguments: Any, wanted: Wanted
     ) -> AbstractContextManager[Any]: ...
     def read_optimizers(self) -> Callable[[], dict[str, float]]: ...
     def numbers(self, logs: object) -> dict[str, float]: ...

@@ -2,10 +2,10 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
 from typing import Any
 
 import keras
+import numpy as np
 
 from tfsummaries._core import tags
 from tfsummaries._core.tags import EPOCH, EPOCH_MEAN, LOSS, LOSS_MEAN, TEST, TRAIN, VALIDATION
@@ -35,6 +35,7 @@ class _Fit:
     epochs_begun: int = 0
     shadowed: bool = False  # by another MonitorCallback
     untouched: int = 0  # the batches in the group that is running without us
+    first_step: int = 0  # of that group
     applied: int | None = None  # the optimizer's count before that group, if it may be short
     losses: loss_mean.LossMean | None = None
     # The last epoch's logs, to which later callbacks may add, and the names already written.
@@ -62,7 +63,7 @@ class BaseCallback(keras.callbacks.Callback):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has the options, and nothing of a model."""
-        used = ("_recorder", "_swap", "_evaluation", "_watched", "_fit", "_model")
+        used = ("_recorder", "_context", "_swap", "_evaluation", "_watched", "_fit", "_model")
         return vars(self) | dict.fromkeys(used)
 
     def set_model(self, model: Any) -> None:
@@ -73,6 +74,7 @@ class BaseCallback(keras.callbacks.Callback):
         if model is not self._watched:
             backend = TensorFlowBackend(model, self._options)
             self._recorder = Recorder(backend, self._recorded, keras=True)
+            self._context = backend.context
             self._swap = Swap(model, lambda: self._recorder.close(failed=True))
             self._watched, self._fit = model, None
         Relay(model).install()
@@ -106,18 +108,20 @@ class BaseCallback(keras.callbacks.Callback):
         size = groups.size(model)
         self._swap.undo()
         self._write_loss_mean(fit, ahead=size)
-        fit.untouched, fit.applied = 0, None
+        fit.untouched, fit.applied, fit.first_step = 0, None, self._recorder.step
         is_full = size == 1 or (fit.epoch_length is not None and batch + size <= fit.epoch_length)
-        rests = self._resting(model.train_function, size) == size
+        rests = self._recorder.resting(model.train_function, size) == size
         if self._is_shadowed(fit, "train_function"):
             fit.untouched = size
         elif rests and (is_full or groups.counts_batches(model)):
             fit.untouched = size
             fit.applied = None if is_full else keras_private.applied_batches(model.optimizer)
-            if private.has_default_writer():
-                self._swap.once("train_function", None)  # or ops in the model would write to it
+            # Ops in the model must not write to that writer. An epoch may have a new iterator.
+            if private.has_default_writer() or not batch:
+                self._swap.once("train_function", None)
         else:
-            watcher = groups.Watcher(self._train, self._resting, self._count)
+            recorder = self._recorder
+            watcher = groups.Watcher(self._context, recorder.train, recorder.resting, self._count)
             self._swap.once("train_function", watcher)
 
     def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
@@ -126,8 +130,16 @@ class BaseCallback(keras.callbacks.Callback):
             self._count(fit.untouched)
         else:
             self._count_short_group(fit)
-        if fit.losses and logs:
-            fit.losses.offer(logs.get(LOSS))
+        if fit.shadowed:
+            return
+        recorder, model, loss = self._recorder, self._watched, (logs or {}).get(LOSS)
+        with recorder.guard(_LOSS_TASK):
+            if fit.losses is None:
+                fit.losses = loss_mean.LossMean()  # should the search fail
+                fit.losses = loss_mean.find(model, logs, fit.first_step, groups.size(model))
+            fit.losses.offer(loss)
+            loss = loss if isinstance(loss, float) else float(np.mean(0 if loss is None else loss))
+            recorder.look_for_nan(recorder.step - fit.first_step, self._swap.take_batch(), loss)
 
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
         recorder, fit = self._recorder, self._running()
@@ -160,15 +172,19 @@ class BaseCallback(keras.callbacks.Callback):
         if versions.is_tf_keras(self._watched):
             self._watched.make_test_function()
         phase = TEST if self._own_call else VALIDATION
-        self._evaluation, self._own_call = Evaluation(phase, phase), False
+        length = versions.private_of(self._watched).validation_length(self._watched)
+        length = (self.params or {}).get("steps") if self._own_call else length
+        self._evaluation, self._own_call = self._recorder.begin_pass(phase, phase, length), False
 
     def on_test_batch_begin(self, batch: int, logs: Logs = None) -> None:
         recorder, evaluation = self._recorder, self._evaluation
         self._swap.undo()
         if not self._is_shadowed(self._fit, "test_function"):
             watcher = groups.Watcher(
+                self._context,
                 lambda key, call: recorder.evaluate(key, evaluation, call),
-                lambda key, most: 0 if recorder.measures(key, evaluation) else most,
+                lambda key, most: recorder.unmeasured(key, evaluation, most),
+                evaluation.skip,
             )
             self._swap.once("test_function", watcher)
 
@@ -195,19 +211,6 @@ class BaseCallback(keras.callbacks.Callback):
         """A program that drives the callback by hand may leave `on_train_begin` out."""
         self._fit = self._fit or _Fit(None, None)
         return self._fit
-
-    def _train(self, key: object, call: Callable[[], Any]) -> Any:
-        recorder, model, fit = self._recorder, self._watched, self._running()
-        logs = recorder.train(key, call)
-        if fit.losses is None:
-            fit.losses = loss_mean.LossMean()
-            with recorder.guard(_LOSS_TASK):
-                fit.losses = loss_mean.find(model, logs, recorder.step - 1, groups.size(model))
-        return logs
-
-    def _resting(self, key: object, most: int) -> int:
-        """How many batches can run untouched. The first of a `fit` cannot: it shows its loss."""
-        return 0 if self._running().losses is None else self._recorder.resting(key, most)
 
     def _count(self, batches: int) -> None:
         self._recorder.step += batches

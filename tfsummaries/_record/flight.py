@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tfsummaries._core import schema, spikes
-from tfsummaries._core.tags import LOSS, norm_tag
+from tfsummaries._core.tags import LOSS, NON_FINITE_STEPS, norm_tag
 from tfsummaries._record.host.compose import Record
 
 STEPS_BEFORE, STEPS_AFTER = 16, 8
@@ -81,6 +81,8 @@ def broken(record: Record) -> Iterator[tuple[str, ...]]:
     """Each tensor that holds a NaN, and each that holds an infinity."""
     if not math.isfinite(record.scalars.get(LOSS, 0.0)):
         yield (LOSS,)
+    if NON_FINITE_STEPS in record.scalars:
+        yield (NON_FINITE_STEPS,)
     for layout, matrix in record.tables:
         for column in ("nan_count", "inf_count") if "nan_count" in layout.columns else ():
             for number in matrix[:, layout.columns.index(column)].nonzero()[0]:

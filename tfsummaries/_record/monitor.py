@@ -80,6 +80,7 @@ class BaseMonitor:
             except BaseException:
                 self._recorder.write_lead_up()
                 raise
+            self._recorder.look_for_nan(1, None)
 
     @contextlib.contextmanager
     def evaluation(self, phase: str = "validation", *, run: str | None = None) -> Iterator[None]:
@@ -92,7 +93,8 @@ class BaseMonitor:
         if self._evaluation is not None:
             raise RuntimeError("evaluation passes cannot be nested")
         run = check_run(run if run is not None else "train_evaluation" if phase == TRAIN else phase)
-        self._evaluation = evaluation = Evaluation(phase if phase in PHASES else "validation", run)
+        evaluation = self._recorder.begin_pass(phase if phase in PHASES else "validation", run)
+        self._evaluation = evaluation
         self._batch_size = 1
         try:
             yield
@@ -153,10 +155,12 @@ class BaseMonitor:
             return recorder.evaluate(key, self._evaluation, call, (args, kwargs))
         self._before_training_step(function, (args, kwargs))
         try:
-            return recorder.train(key, call, (args, kwargs))
+            result = recorder.train(key, call, (args, kwargs))
         except BaseException:
             recorder.write_lead_up()
             raise
+        recorder.look_for_nan(1, (args, kwargs))
+        return result
 
     def _note_batch_size(self) -> None:
         """An inline step has no arguments to tell it, so the model's input must."""

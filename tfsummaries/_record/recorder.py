@@ -1,14 +1,16 @@
 """The core of `Monitor` and `MonitorCallback`: counts steps, decides what is due, and writes."""
 
+import bisect
 import contextlib
+import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tfsummaries._core.schema import BEGIN, INPUTS, RESTORE
+from tfsummaries._core.schema import BEGIN, INPUTS, RESTORE, Row
 from tfsummaries._core.statistics import EXAMPLES
-from tfsummaries._core.tags import TRAIN
+from tfsummaries._core.tags import NON_FINITE_STEPS, TRAIN
 from tfsummaries._record.backend import Backend
 from tfsummaries._record.changes import Changes
 from tfsummaries._record.diary import Diary
@@ -19,8 +21,13 @@ from tfsummaries._record.host.measurement import Measurement
 from tfsummaries._record.host.pooling import Pool
 from tfsummaries._record.host.task import TaskComposer
 from tfsummaries._record.memory import Clock, keeps_pace, memory_of
-from tfsummaries._record.plan.schedules import Default, EverySeconds, PowersThenEpochs
-from tfsummaries._record.plan.selections import Due
+from tfsummaries._record.plan.schedules import (
+    Default,
+    EverySeconds,
+    PowersThenEpochs,
+    measured_batches,
+)
+from tfsummaries._record.plan.selections import Due, Wanted
 from tfsummaries._record.run_folder import RunFolder
 
 Observer = Callable[[str, int, Record], None]
@@ -35,8 +42,18 @@ class Evaluation:
 
     phase: str
     run: str
+    measured: Sequence[int]  # the numbers of the batches whose tensors are
     pool: Pool = field(default_factory=Pool)
-    batches: int = 0
+    batches: int = 0  # so far
+
+    def skip(self, batches: int) -> None:
+        self.batches += batches
+
+    @property
+    def wait(self) -> int:
+        """The batches until the next one that is measured."""
+        later = self.measured[bisect.bisect_left(self.measured, self.batches) :]
+        return later[0] - self.batches if later else sys.maxsize
 
 
 @dataclass(frozen=True)
@@ -44,9 +61,7 @@ class _Order:
     """What the back end is to measure in one call, and what becomes of it afterwards."""
 
     key: object
-    due: Due
-    everything: Due
-    evaluating: bool
+    wanted: Wanted
     conclude: Callable[[Any, object], None]  # given the back end's reading and the call's result
 
 
@@ -61,6 +76,8 @@ class Recorder:
         self._flight = FlightRecorder() if self.options.flight_recorder else None
         self._inferred = False  # whether the first step was taken from a restored optimizer
         self._asked: dict[int, Due] = {}
+        self._pass_lengths: dict[str, int] = {}  # by run
+        self._data_rows: Sequence[Row] = ()  # the inputs, labels and outputs, as last recorded
         self._run_start = 0  # the first step of a run that begins in mid-training
         self._changes: Changes | None = None  # until training begins
         self._diary: Diary | None = None
@@ -138,9 +155,22 @@ class Recorder:
             return 0
         return next((ahead for ahead in range(most) if self.due(self.step + ahead)), most)
 
-    def measures(self, key: object, evaluation: Evaluation) -> bool:
-        """Whether the next batch is watched. If not, neither is any later one of the pass."""
-        return self._evaluation_batch(key, evaluation) is not None
+    def begin_pass(self, phase: str, run: str, length: int | None = None) -> Evaluation:
+        """Where its `length` in batches is not known, that of the run's last pass stands in."""
+        length = length or self._pass_lengths.get(run)
+        return Evaluation(phase, run, measured_batches(self.options.evaluation_batches, length))
+
+    def unmeasured(self, key: object, evaluation: Evaluation, most: int) -> int:
+        """How many of the next batches of a pass can run untouched."""
+        return 0 if self._evaluation_batch(key, evaluation) else min(evaluation.wait or most, most)
+
+    def look_for_nan(self, steps: int, batch: object, loss: float = 0.0) -> None:
+        """After so many training steps, of which the last had this batch and this loss."""
+        if steps and not self._flight:  # which sees all of every step
+            with self.guard("look for NaN between records"):
+                if marks := self.backend.tripwire.marks(loss, batch, self._data_rows):
+                    marks[NON_FINITE_STEPS] = steps
+                    self.write(TRAIN, self.step - 1, Record(scalars=marks))
 
     def train(self, key: object, call: Callable[[], Any], arguments: object = None) -> Any:
         """Run one training step. `key` tells one watched function from another."""
@@ -155,7 +185,9 @@ class Recorder:
     ) -> Any:
         """Run one batch of an evaluation pass."""
         order = self._evaluation_batch(key, evaluation)
-        return self._run(order, call, arguments) if order else self.backend.run_untouched(call)
+        result = self._run(order, call, arguments) if order else self.backend.run_untouched(call)
+        evaluation.batches += 1
+        return result
 
     @contextlib.contextmanager
     def inline(self, key: object, evaluation: Evaluation | None) -> Iterator[None]:
@@ -168,14 +200,15 @@ class Recorder:
             with self.backend.untouched():
                 yield
             self.step += 0 if evaluation else 1
-            return
-        with self.backend.running(
-            order.key, None, due=order.due, everything=order.everything, evaluating=order.evaluating
-        ) as step:
-            yield
-        order.conclude(step.read, None)
+        else:
+            with self.backend.running(order.key, None, order.wanted) as step:
+                yield
+            order.conclude(step.read, None)
+        if evaluation:
+            evaluation.batches += 1
 
     def finish(self, evaluation: Evaluation, scalars: Mapping[str, float]) -> None:
+        self._pass_lengths[evaluation.run] = evaluation.batches
         measurement = self._gather(evaluation.pool.result)
         if not measurement.whole and (measurement.scalars or measurement.metrics):
             self.guard.warn(
@@ -234,10 +267,7 @@ class Recorder:
             self._asked.clear()
 
     def _run(self, order: _Order, call: Callable[[], Any], arguments: object) -> Any:
-        due, everything, evaluating = order.due, order.everything, order.evaluating
-        result, read = self.backend.run(
-            order.key, call, arguments, due=due, everything=everything, evaluating=evaluating
-        )
+        result, read = self.backend.run(order.key, call, arguments, order.wanted)
         order.conclude(read, result)
         return result
 
@@ -273,16 +303,16 @@ class Recorder:
                 self._record(step, read, due, wanted, optimizer_scalars, result)
             self.runs.describe(step, self.batch_size)
 
-        return _Order(key, wanted, everything, False, conclude)
+        return _Order(key, Wanted(wanted, everything, evaluating=False), conclude)
 
     def _evaluation_batch(self, key: object, evaluation: Evaluation) -> _Order | None:
         """None for a batch that can run untouched."""
-        key, limit = (key, evaluation.phase), self.options.evaluation_batches
+        key = (key, evaluation.phase)
         due = everything = self.options.plan.everything(evaluation.phase)
-        if limit is not None and evaluation.batches >= limit:
+        if evaluation.wait:
             # Keras averages the loss and metrics itself. In a custom loop we do.
             due = replace(due, selections=frozenset()) if self._keras else due.without_tensors()
-            everything = everything if limit else due
+            everything = everything if evaluation.measured else due
         if not due and (not everything or self.backend.can_rest(key)):
             return None
         if evaluation.batches:
@@ -290,11 +320,10 @@ class Recorder:
         self.backend.metrics = not self._keras and bool(self.backend.compiled_with())
 
         def conclude(read: Any, result: object) -> None:
-            evaluation.batches += 1
             with self.guard("pool an evaluation pass"):
                 evaluation.pool.defer(read, due)
 
-        return _Order(key, due, everything, True, conclude)
+        return _Order(key, Wanted(due, everything, evaluating=True), conclude)
 
     def _record(
         self,
@@ -349,7 +378,7 @@ class Recorder:
                 own = {name: own.get(name, value) for name, value in running.items()}
             batch = measurement.tables.get((INPUTS, "activation"))
             if task is self._task and batch and batch.has(EXAMPLES)[0]:
-                self.batch_size = int(batch[EXAMPLES][0])
+                self.batch_size, self._data_rows = int(batch[EXAMPLES][0]), batch.rows
             record.scalars = own | record.scalars
             self.note(own | {name: value for name, (value, _) in measurement.scalars.items()})
         return record

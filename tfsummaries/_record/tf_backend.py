@@ -14,10 +14,10 @@ from tfsummaries._record.guard import Guard
 from tfsummaries._record.host.compose import Composer
 from tfsummaries._record.model import keras_private, optimizers, tree, versions
 from tfsummaries._record.plan.options import Options
-from tfsummaries._record.tf.capture.backend import Backend
+from tfsummaries._record.tf.steps import Steps
 
 
-class TensorFlowBackend(Backend):
+class TensorFlowBackend(Steps):
     def __init__(self, model: object, options: Options, optimizer: object = None) -> None:
         self.options, self.guard = options, Guard()
         super().__init__(model, options, self.guard, metrics=False)

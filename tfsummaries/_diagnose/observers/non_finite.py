@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from tfsummaries._core import tags
 from tfsummaries._core.arrays import Ints, Mask
 from tfsummaries._core.schema import Row
 from tfsummaries._core.tags import GRADIENT_NORM, LOSS
@@ -42,6 +43,13 @@ class Scene:
         if record is None or part not in self.cells:
             return []
         return np.flatnonzero(self.cells[part][record]).tolist()
+
+    def marks(self, prefix: str) -> dict[str, float]:
+        """What the monitor found after this step, if that was the first to leave a NaN."""
+        found = (
+            (tag, c.between(self.step, self.step)) for tag, c in self.case.evidence.curves.items()
+        )
+        return {t.removeprefix(prefix): v[0] for t, v in found if t.startswith(prefix) and len(v)}
 
     def row(self, part: str, number: int) -> Row:
         return self.case.tensors(part).rows[number]
@@ -89,8 +97,8 @@ def non_finite(case: Case) -> Iterator[Observation]:
 
 def _first_fault(scene: Scene) -> Observation:
     step, earliest = scene.step, _earliest_step(scene)
-    birth = _in_weights(scene, earliest == step) or _in_forward(scene) or _in_loss(scene)
-    birth = birth or in_backward(scene) or _in_update(scene)
+    birth = _in_weights(scene, earliest == step) or _in_forward(scene) or _in_batch(scene)
+    birth = birth or _in_loss(scene) or in_backward(scene) or _in_update(scene)
     name, text = birth.name, birth.story
     if earliest < step:
         since = f"the clean record of step {earliest - 1}" if earliest else "the start"
@@ -109,6 +117,8 @@ def _earliest_step(scene: Scene) -> int:
     witnesses = witnesses or [t.steps for t in case.evidence.tensors.values() if t]
     curves = (curve for role, curve in case.evidence.curves.items() if role != VALIDATION_LOSS)
     steps = np.concatenate(witnesses or [curve.steps for curve in curves])
+    looks = case.evidence.curves[tags.NON_FINITE_STEPS]  # each tells of a clean step before it
+    steps = np.append(steps, looks.steps - looks.values)
     earlier = steps[steps < scene.step]
     return int(earlier.max()) + 1 if len(earlier) else min(0, scene.step)
 
@@ -124,9 +134,6 @@ def _in_weights(scene: Scene, exact: bool) -> Birth | None:
         f"By step {scene.step}, {len(bad)} of {total} weights hold NaN or infinity "
         f"({listing(names)})."
     )
-    # A backward pass carries it to earlier layers only, so the last one is nearest its source.
-    if bad[-1] < total - 1:
-        return scene.blame("unplaced", "weight", bad[-1], story)
     return Birth(_UNPLACED, "", story, {"weights": len(bad)})
 
 
@@ -148,14 +155,34 @@ def _in_forward(scene: Scene) -> Birth | None:
     )
 
 
+def _in_batch(scene: Scene) -> Birth | None:
+    """An array that held NaN on an earlier record too has it by design, and the model masks it."""
+    tables = (scene.case.evidence.inputs, scene.case.evidence.labels_and_outputs)
+    earlier = [table.within(-np.inf, scene.step - 1) for table in tables]
+    for name, count in scene.marks(tags.NON_FINITE_DATA).items():
+        if count and not any(t.non_finite[:, t.numbers(name)].any() for t in earlier):
+            story = (
+                f"In the batch of step {scene.step}, '{name}' holds {count:.0f} NaN or infinity."
+            )
+            return Birth("bad_input", name, story, {"count": count})
+    return None
+
+
 def _in_loss(scene: Scene) -> Birth | None:
     loss = scene.case.evidence.curves[LOSS]
-    values = loss.between(scene.step, scene.step)
+    values = [*loss.between(scene.step, scene.step), *scene.marks(tags.NON_FINITE_LOSS).values()][
+        :1
+    ]
     if np.isfinite(values).all():
         return None
     story = f"The loss is {values[0]} at step {scene.step}"
     if scene.record("activation") is None:
-        story += ". No activations were recorded then, so it can come from the data or any layer."
+        source = (
+            "any layer or the loss"
+            if scene.marks(tags.NON_FINITE_DATA)
+            else "the data or any layer"
+        )
+        story += f". No activations were recorded then, so it can come from {source}."
         return Birth(_UNPLACED, loss.tag, story, {"loss": values[0]})
     story += ", though every layer's output is finite."
     return Birth("non_finite/loss", loss.tag, story, {"loss": values[0]})
@@ -194,6 +221,13 @@ def in_backward(scene: Scene) -> Birth | None:
 
 def _in_update(scene: Scene) -> Birth:
     if not (bad := scene.bad("update")):
+        for name, count in scene.marks(tags.NON_FINITE_WEIGHT).items():
+            story = (
+                f"Step {scene.step} leaves NaN or infinity in {count:.0f} of the weights; the last "
+            )
+            return Birth(
+                _UNPLACED, name, f"{story}is {scene.case.called(name)}.", {"weights": count}
+            )
         tag = scene.case.evidence.curves[GRADIENT_NORM].tag
         return Birth(_UNPLACED, tag, f"The gradient's norm is not finite at step {scene.step}.")
     story = (

@@ -1,7 +1,11 @@
-"""One call of Keras' step function runs a group of `steps_per_execution` batches."""
+"""One call of Keras' step function runs a group of `steps_per_execution` batches.
+
+No tensor can leave the loop over a group, so a batch that is due runs by itself.
+"""
 
 import dataclasses
 import functools
+import inspect
 import itertools
 from collections.abc import Callable
 from typing import Any
@@ -11,9 +15,8 @@ import tensorflow as tf
 
 from tfsummaries._record.model import keras_private, optimizers, versions
 from tfsummaries._record.tf.capture import state
-
-# Older versions fetch even a lone batch inside their graph, where a failure would lose it.
-_FETCHES_EAGERLY = tuple(map(int, keras.__version__.split(".")[:2])) >= (3, 13)
+from tfsummaries._record.tf.capture.context import Context
+from tfsummaries._record.tf.twins import likeness, originals
 
 
 def size(model: Any) -> int:
@@ -36,120 +39,165 @@ def counts_batches(model: Any) -> bool:
 class Watcher:
     """What watches the batches of a group. `run` and `resting` first get Keras' step function."""
 
+    context: Context
     run: Callable[[object, Callable[[], Any]], Any]  # one batch, given what runs it
     resting: Callable[[object, int], int]  # how many of the next so many need no watching
-    rested: Callable[[int], None] = lambda batches: None  # told how many of those there were
+    rested: Callable[[int], None]  # told how many of those there were
 
 
 def run(model: Any, name: str, iterator: Any, watcher: Watcher) -> Any:
     """One call of the model's function `name`, in parts. Returns the last batch's logs."""
-    original = function = getattr(model, name)
-    count, is_local = size(model), isinstance(iterator, tf.data.Iterator)
-    if is_old := versions.is_tf_keras(model):
-        function = _single_step(model, name)
-        keras_fetches = model.run_eagerly or not is_local
-    else:
-        keras_fetches = count == 1 and (_FETCHES_EAGERLY or model.run_eagerly)
-    if keras_fetches:  # one batch for each call of `function`
-        call = functools.partial(function, iterator)
-        return [watcher.run(original, call) for _ in range(count)][-1]
-
-    def one_batch(batch: Any) -> Any:
-        return function(_Repeating(batch) if is_old else iter([batch]))
-
-    loop = None
-    if not (model.run_eagerly or tf.config.functions_run_eagerly()):
-        # One graph for all batch sizes, as in Keras' own loop, or seeded noise would differ.
-        traced = tf.function(one_batch, input_signature=[iterator.element_spec], autograph=False)
-        attribute = f"_tfsummaries_{iterator.element_spec}"
-        one_batch, loop = vars(function).setdefault(attribute, (traced, _Loop(traced)))
-    # A lone batch is not worth the loop's graph. In a loop, a strategy pads with empty batches.
-    loop = loop if count > 1 and is_local else None
-    return _in_parts(original, one_batch, loop, iterator, count, watcher)
+    original, count = getattr(model, name), size(model)
+    known = vars(original).setdefault("_tfsummaries_parts", {})
+    if count == 1 and not known:
+        return watcher.run(original, functools.partial(original, iterator))
+    if (key := repr(iterator.element_spec)) not in known:
+        known[key] = (_TfKerasParts if versions.is_tf_keras(model) else _Parts)(model, name)
+        known[key].prepare(iterator, watcher.context)
+    return known[key].run(iterator, count, watcher)
 
 
-def _in_parts(
-    original: Any, one_batch: Any, loop: "_Loop | None", iterator: Any, count: int, watcher: Watcher
-) -> Any:
-    done, logs = 0, None
-    while done < count:
-        if loop and (wanted := watcher.resting(original, count - done)):
-            ran, last = loop.run(iterator, wanted)
-            watcher.rested(ran)
-            done, logs = done + ran, last if ran else logs
-            if ran < wanted:
+class _Parts:
+    """Keras 3 has a function for one batch, whose graph its loop calls too."""
+
+    def __init__(self, model: Any, name: str) -> None:
+        self._model, self._name, self._original = model, name, getattr(model, name)
+        self._is_eager = model.run_eagerly or tf.config.functions_run_eagerly()
+        self._is_faithful = True  # whether a group trains the same in parts
+        self._is_seeded = False
+
+    def prepare(self, iterator: Any, context: Context) -> None:
+        self._single: Any = lambda batch: self._original(iter([batch]))
+        if not self._is_eager:
+            # One graph for all batch sizes, as in Keras' own loop.
+            specs = [iterator.element_spec]
+            self._single = tf.function(self._single, input_signature=specs, autograph=False)
+            single = originals.trace(context, self._single, specs, {})[0]
+            self._loop = tf.function(functools.partial(_loop, single), autograph=False)
+            self._logs = single.structured_outputs
+            if originals.is_seeded(single):
+                loop = inspect.getclosurevars(self._original).nonlocals["multi_step_on_iterator"]
+                is_unrolled = self._model.unrolled_steps_per_execution > 1
+                self._take_over(not (is_unrolled or loop.experimental_get_tracing_count()))
+
+    def run(self, iterator: Any, count: int, watcher: Watcher | None) -> Any:
+        done, logs = 0, None
+        if watcher and not self._is_faithful:
+            watcher.context.guard.warn(
+                "only the losses and metrics are recorded: a batch that ran by itself would draw "
+                "other noise, or use other Python state, than it does in its group. Compile the "
+                "model again before monitoring, with steps_per_execution=1."
+            )
+        while done < count:
+            wanted = count - done if not self._is_faithful else 0
+            if watcher and self._is_faithful and self._can_loop(iterator):
+                wanted = watcher.resting(self._original, count - done)
+            if wanted and watcher:
+                with state.activate(None):
+                    ran, last = self._together(iterator, wanted, watcher.rested)
+                done, logs = done + ran, last if ran else logs
+                if ran < wanted:
+                    break
+            elif call := self._next(iterator):
+                done, logs = done + 1, watcher.run(self._original, call) if watcher else call()
+            else:
                 break
-        elif batches := list(itertools.islice(iterator, 1)):
-            logs = watcher.run(original, functools.partial(one_batch, batches[0]))
-            done += 1
-        else:
-            break
-    if not done:
-        raise StopIteration
-    return logs
+        if not done:
+            raise StopIteration
+        return logs
 
+    def _take_over(self, is_faithful: bool) -> None:
+        """Seeded noise is one stream in the graph that draws it, so ours runs from now on."""
+        self._is_faithful = is_faithful
+        if is_faithful:
+            original, self._is_seeded = self._original, True
 
-class _Loop:
-    """Runs unwatched batches without a return to Python, which is what groups are for."""
+            def in_parts(iterator: Any) -> Any:
+                is_ours = repr(getattr(iterator, "element_spec", None)) in known
+                return (
+                    self.run(iterator, size(self._model), None) if is_ours else original(iterator)
+                )
 
-    def __init__(self, one_batch: Any) -> None:
-        self._one_batch = one_batch
+            known = vars(in_parts)["_tfsummaries_parts"] = vars(original)["_tfsummaries_parts"]
+            vars(self._model)[self._name] = in_parts
 
-    def run(self, iterator: Any, wanted: int) -> tuple[int, Any]:
+    def _can_loop(self, iterator: Any) -> bool:
+        """In a loop, a strategy pads with empty batches."""
+        return not (self._is_eager or self._is_seeded) and isinstance(iterator, tf.data.Iterator)
+
+    def _next(self, iterator: Any) -> Callable[[], Any] | None:
+        batches = itertools.islice(iterator, 1)
+        return next((functools.partial(self._single, batch) for batch in batches), None)
+
+    def _together(self, iterator: Any, wanted: int, rested: Any) -> tuple[int, Any]:
         """How many batches there were, and the logs of the last."""
-        with state.activate(None):
-            last = self._traced(iterator, tf.constant(wanted))
-            if not last.has_value():
-                return 0, None
-            ran, *values = last.get_value()
-            return int(ran), tf.nest.pack_sequence_as(self._log_structure, values)
-
-    @functools.cached_property
-    def _traced(self) -> Any:
-        return tf.function(self._loop, autograph=False)
-
-    @functools.cached_property
-    def _log_structure(self) -> Any:
-        return self._one_batch.get_concrete_function().structured_outputs
-
-    def _loop(self, iterator: Any, wanted: tf.Tensor) -> Any:
-        """`run`'s result, flat, in an `Optional`: before the first batch there are no logs."""
-
-        def advance(ran: tf.Tensor, wanted: tf.Tensor, last: Any) -> Any:
-            batch = iterator.get_next_as_optional()
-
-            def step() -> Any:
-                values = tf.nest.flatten(self._one_batch(batch.get_value()))
-                return ran + 1, wanted, tf.experimental.Optional.from_value((ran + 1, *values))
-
-            # Where the data has ended, no more are wanted.
-            return tf.cond(batch.has_value(), step, lambda: (ran, ran, last))
-
-        specs = map(tf.type_spec_from_value, tf.nest.flatten(self._log_structure))
-        start = 0, wanted, tf.experimental.Optional.empty((tf.TensorSpec([], tf.int32), *specs))
-        return tf.while_loop(
-            lambda ran, wanted, last: ran < wanted, advance, start, parallel_iterations=1
-        )[2]
+        if not self._is_faithful:
+            logs = self._original(iterator)
+            rested(wanted)
+            return wanted, logs
+        if not (last := self._loop(iterator, tf.constant(wanted))).has_value():
+            return 0, None
+        ran, *values = last.get_value()
+        rested(int(ran))
+        return int(ran), tf.nest.pack_sequence_as(self._logs, values)
 
 
-class _Repeating:
-    """An iterator that a `tf.function` accepts, and may trace more than once."""
+class _TfKerasParts(_Parts):
+    """tf-keras traces its step inside the loop, so one for a single batch is a new trace."""
 
-    def __init__(self, batch: Any) -> None:
-        self._batch = batch
-
-    def __next__(self) -> Any:
-        return self._batch
-
-
-def _single_step(model: Any, name: str) -> Any:
-    """tf-keras' function without the loop over a group, which no tensor could leave."""
-    function, variable = getattr(model, name), model.steps_per_execution
-    if "_tfsummaries_single" not in vars(function) and (count := size(model)) > 1:
-        variable.assign(1)
+    def prepare(self, iterator: Any, context: Context) -> None:
+        model, count = self._model, size(self._model)
+        if not self._is_eager:
+            loop = originals.trace(context, self._original, [iterator], {})[0]
+        model.steps_per_execution.assign(1)
         try:
-            vars(function)["_tfsummaries_single"] = getattr(model, f"make_{name}")(force=True)
+            self._single = getattr(model, f"make_{self._name}")(force=True)
         finally:
-            variable.assign(count)
-            vars(model)[name] = function
-    return vars(function).get("_tfsummaries_single", function)
+            model.steps_per_execution.assign(count)
+            vars(model)[self._name] = self._original
+            if self._name == "train_function":
+                vars(model)["train_tf_function"] = self._original  # for its TensorBoard callback
+        if not self._is_eager:
+            with originals.state_before(context.model, self._original, loop).replayed():
+                single = originals.trace(context, self._single, [iterator], {})[0]
+            self._is_faithful = likeness.repeats(loop, single)
+            if originals.is_seeded(single):
+                self._take_over(self._is_faithful and not originals.past_of(loop).has_run)
+            originals.past_of(loop).has_run = True
+
+    def _can_loop(self, iterator: Any) -> bool:
+        return not self._is_seeded
+
+    def _next(self, iterator: Any) -> Callable[[], Any]:
+        return functools.partial(self._single, iterator)
+
+    def _together(self, iterator: Any, wanted: int, rested: Any) -> tuple[int, Any]:
+        model, count = self._model, size(self._model)
+        counter = functools.partial(versions.private_of(model).batch_counter, model, self._name)
+        before = counter()
+        model.steps_per_execution.assign(wanted)
+        try:
+            return wanted, self._original(iterator)
+        finally:  # it raises where the data ends
+            model.steps_per_execution.assign(count)
+            rested(counter() - before)
+
+
+def _loop(single: Any, iterator: Any, wanted: tf.Tensor) -> Any:
+    """The number of batches and the last one's logs, in an `Optional`: there may be no batch."""
+
+    def advance(ran: tf.Tensor, wanted: tf.Tensor, last: Any) -> Any:
+        batch = iterator.get_next_as_optional()
+
+        def step() -> Any:
+            values = tf.nest.flatten(single(batch.get_value()))
+            return ran + 1, wanted, tf.experimental.Optional.from_value((ran + 1, *values))
+
+        # Where the data has ended, no more are wanted.
+        return tf.cond(batch.has_value(), step, lambda: (ran, ran, last))
+
+    specs = map(tf.type_spec_from_value, tf.nest.flatten(single.structured_outputs))
+    start = 0, wanted, tf.experimental.Optional.empty((tf.TensorSpec([], tf.int32), *specs))
+    return tf.while_loop(
+        lambda ran, wanted, _: ran < wanted, advance, start, parallel_iterations=1
+    )[2]

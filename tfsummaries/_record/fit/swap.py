@@ -1,6 +1,7 @@
 """Stands in for one call of a model's `train_function` or `test_function`."""
 
 import sys
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,7 @@ import tensorflow as tf
 
 from tfsummaries._record.fit import groups
 from tfsummaries._record.model import versions
+from tfsummaries._record.tf import private
 from tfsummaries._record.tf.capture import state
 
 
@@ -15,6 +17,11 @@ class Swap:
     def __init__(self, model: Any, on_failure: Callable[[], None]) -> None:
         self._model, self._on_failure = model, on_failure
         self._pending: tuple[str, Any, Any] | None = None  # name, stand-in, original
+        self._fetched: list[Any] = []  # the last training batch, as an `Optional`
+
+    def take_batch(self) -> Any:
+        """That of the step that has just run; None where Keras fetched it inside a graph."""
+        return self._fetched.pop() if self._fetched else None
 
     def is_taken(self, name: str) -> bool:
         return hasattr(getattr(self._model, name), "is_a_swap")
@@ -36,6 +43,8 @@ class Swap:
             if sys._getframe(1).f_code.co_name.endswith("_on_batch"):
                 return original(iterator)
             self.undo()
+            if name == "train_function" and groups.size(model) == 1:
+                _note_fetches(iterator, self._fetched)
             try:
                 if watcher is None:
                     with state.activate(None):
@@ -49,6 +58,18 @@ class Swap:
         vars(stand_in)["is_a_swap"] = True
         self._pending = name, stand_in, original
         vars(model)[name] = stand_in
+
+
+def _note_fetches(iterator: Any, fetched: list[Any]) -> None:
+    """So that a NaN can be traced to its batch, on a step that is otherwise untouched."""
+    source = weakref.ref(iterator)  # a cycle would keep the pipeline's threads alive
+
+    def fetch() -> Any:
+        batch = type(source()).get_next_as_optional(source())  # type: ignore[union-attr]
+        fetched[:] = [batch] * tf.executing_eagerly()
+        return batch
+
+    vars(iterator)["get_next_as_optional"] = private.unconverted(fetch)
 
 
 class Relay:

@@ -64,6 +64,10 @@ class Composer:
             record.tables.append((layout, table.values[cells]))
             if self._roll_up and name == schema.STATS:
                 record.scalars = _norms(kind, table, members) | record.scalars
+        if measurement.left_out:  # a norm without some of its members would be another number
+            rows = [Row(layer, layer=layer) for layer in measurement.left_out]
+            for block in {None, *(row.block for _, row in self._arrange("activation", rows))}:
+                record.scalars.pop(norm_tag("activation", block), None)
         self._add_traces(record, "weight", [_followed(*t) for t in measurement.traces.values()])
         lines = [line for steps in measurement.time_steps.values() for line in _over_time(*steps)]
         self._add_traces(record, "activation", lines)

@@ -91,6 +91,7 @@ def pool(parts: Sequence[Measurement]) -> Measurement:
                 k: _pool_series(v) for k, v in _by_key(p.time_steps for p in parts).items()
             },
             task={k: _pool_series(v) for k, v in _by_key(p.task for p in parts).items()},
+            left_out=frozenset().union(*(p.left_out for p in parts)),
             whole=all(p.whole for p in parts),
         )
 

@@ -32,6 +32,7 @@ class Entry:
     collections: frozenset[str]
     repeat: int = 1  # which use of its name this is, within one function
     explicit: bool = False  # from an op that may name what the monitor captures by itself, too
+    in_backbone: bool = False  # an activation inside a frozen backbone
 
     @property
     def forms(self) -> tuple[str, ...]:
@@ -52,6 +53,8 @@ class Entry:
         return (*self.tensor, self.explicit)
 
     def due_forms(self, due: Due) -> frozenset[str]:
+        if self.in_backbone and not due.backbone:
+            return frozenset()
         if self.is_loss_or_metric and due and due.phase in self.collections:
             return frozenset(self.forms)
         return frozenset(form for form in self.forms if due.holds(self.collections, form))

@@ -2,7 +2,9 @@
 
 import os
 import re
+import sys
 from collections.abc import Iterable
+from typing import Literal
 
 from tfsummaries._core import schema, urls
 from tfsummaries._core.blocks import BlockRule, BlocksOption, block_rule, compile_pattern
@@ -30,7 +32,7 @@ class Options:
         diagnose: bool = True,
         stop_on_error: bool = False,
         separate_runs: bool = False,
-        evaluation_batches: int | None = None,
+        evaluation_batches: int | Literal["all"] | None = None,
     ) -> None:
         if not isinstance(logdir, (str, os.PathLike)):
             raise TypeError(f"logdir must be the path of a folder, not {logdir!r}")
@@ -51,7 +53,11 @@ class Options:
         self.diagnose = switch(diagnose, "diagnose")
         self.stop_on_error = switch(stop_on_error, "stop_on_error")
         self.separate_runs = switch(separate_runs, "separate_runs")
-        self.evaluation_batches = _count_or_none(evaluation_batches, "evaluation_batches")
+        self.evaluation_batches = (
+            sys.maxsize
+            if evaluation_batches == "all"
+            else _count_or_none(evaluation_batches, 'evaluation_batches, unless it is "all",')
+        )
 
     @property
     def block_rule(self) -> BlockRule:

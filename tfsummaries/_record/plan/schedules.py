@@ -4,10 +4,12 @@ import dataclasses
 import math
 import numbers
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Literal
 
 Schedule = int | Callable[[int], bool]
+
+_SAMPLE = 16  # batches of an evaluation pass
 
 
 def whole_number(value: object, argument: str, least: int) -> int:
@@ -68,6 +70,15 @@ class EverySeconds:
             self._last = (step, now)
         # Asked again about one step, as when selections share a schedule, it answers the same.
         return step == self._last[0]
+
+
+def measured_batches(first: int | None, length: int | None) -> Sequence[int]:
+    """Of an evaluation pass: the `first` so many, or else a sample from all along it."""
+    if first is not None:
+        return range(first)
+    if length:
+        return sorted({number * length // _SAMPLE for number in range(_SAMPLE)})
+    return [max(number, round(1.6**number) - 1) for number in range(_SAMPLE)]
 
 
 def powers_of_two(then_every: int | Literal["epoch"] | None = None) -> Callable[[int], bool]:

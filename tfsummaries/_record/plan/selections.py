@@ -2,14 +2,16 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
 
 from tfsummaries._core.schema import KINDS, WEIGHT_KINDS
-from tfsummaries._core.tags import PHASES, TRAIN
+from tfsummaries._core.tags import PHASES, TRAIN, VALIDATION
 from tfsummaries._record.plan import schedules
 from tfsummaries._record.plan.schedules import Schedule
 
 FORMS = frozenset({"scalar", "histogram", "image", "trace"})
 _KINDS = frozenset(KINDS)
+_OFTEN, _SELDOM = 100, 1000  # steps
 BUILT_IN = PHASES | FORMS | _KINDS
 
 Collections = str | Iterable[str] | None
@@ -39,6 +41,7 @@ class Due:
     selections: frozenset[frozenset[str]]
     forms: frozenset[str] = FORMS
     kinds: frozenset[str] = _KINDS  # a summary of no kind, such as `tfs.scalar`, needs none
+    backbone: bool = True  # whether the activations inside a frozen backbone are among them
 
     def __bool__(self) -> bool:
         return bool(self.selections)
@@ -63,6 +66,7 @@ class Due:
             self.phase == other.phase
             and self.forms >= other.forms
             and self.kinds >= other.kinds
+            and self.backbone >= other.backbone
             and all(any(mine <= theirs for mine in self.selections) for theirs in other.selections)
         )
 
@@ -74,14 +78,23 @@ class Due:
         return dataclasses.replace(self, selections=self.selections | {frozenset(names)})
 
 
+class Wanted(NamedTuple):
+    """Of one watched call."""
+
+    due: Due
+    everything: Due  # that its function may ever be asked for
+    evaluating: bool
+
+
 class Plan:
     """A `schedule=` option, checked."""
 
     def __init__(self, schedule: ScheduleOption) -> None:
         # Names that the user typed, and may have mistyped.
         self.explicit = isinstance(schedule, Mapping)
+        self._is_default = schedule is None
         if schedule is None:
-            often, seldom = schedules.Default(100), schedules.Default(1000)
+            often, seldom = schedules.Default(_OFTEN), schedules.Default(_SELDOM)
             schedule = {"scalar": often, "trace": often, "histogram": seldom, "image": seldom}
         elif not isinstance(schedule, Mapping):
             schedule = {(): schedules.as_function(schedule, "schedule")}
@@ -99,11 +112,14 @@ class Plan:
         return any(isinstance(schedule, schedule_type) for _, schedule in self._entries)
 
     def everything(self, phase: str) -> Due:
-        return Due(phase, frozenset(selection for selection, _ in self._for_phase(phase)))
+        selections = frozenset(selection for selection, _ in self._for_phase(phase))
+        return Due(phase, selections, backbone=phase != VALIDATION or not self._is_default)
 
     def due(self, step: int) -> Due:
         due = [selection for selection, schedule in self._training if self._ask(schedule, step)]
-        return Due(TRAIN, frozenset(due)) if due else self._nothing
+        # Training does not change a frozen backbone, so the default seldom looks inside it.
+        backbone = not self._is_default or step == self.segment_start or step % _SELDOM == 0
+        return Due(TRAIN, frozenset(due), backbone=backbone) if due else self._nothing
 
     def names_first_used_in(self, phase: str) -> set[str]:
         """The names to check once this phase has been traced."""

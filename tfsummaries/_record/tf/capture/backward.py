@@ -170,6 +170,7 @@ def before_apply(capture: Capture, optimizer: Any, pairs: list[tuple[Any, Any]])
                 pairs, parameters, optimizers.epsilons(optimizer, variables), strict=True
             )
         ]
+        context.sparse |= {i.entry.row.name for i in found if isinstance(i.value, tf.IndexedSlices)}
         if scale is not None:
             collector.scales |= {id(g): (g, scale) for g, _ in pairs if g is not None}
     add_summed(capture, collector, found)

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import itertools
 from dataclasses import replace
 from typing import Any
 
@@ -135,6 +136,7 @@ class Collector:
             size = sum(tf.shape(part)[0] for part in batch)
             found = [replace(i, size=size) if i.entry.table == items.SCALAR else i for i in found]
         if self.passes:
+            self.context.backbone = self._backbone()
             found += [
                 Item(
                     tap.entry, tap.gradient, loss_scale=getattr(tap.source_pass, "loss_scale", None)
@@ -142,7 +144,23 @@ class Collector:
                 for tap in self.taps
                 if not tap.frozen
             ]
-        return [(item, self._forms(item.entry)) for item in found]
+        for number, item in enumerate(found):
+            is_inside = item.entry.row.owner("activation") in self.context.backbone
+            if (
+                is_inside
+                and item.entry.kind == "activation"
+                and item.entry.table not in schema.OUTSIDE_BLOCKS
+            ):
+                found[number] = replace(item, entry=replace(item.entry, in_backbone=True))
+        return [(item, forms) for item in found if (forms := self._forms(item.entry))]
+
+    def _backbone(self) -> frozenset[str]:
+        """The layers ahead of all that trains, from the first one with weights."""
+        weights = [p for p in self.context.model.tree.parameters.values() if p.is_weight]
+        owners, trained = {p.layer for p in weights}, {p.layer for p in weights if p.trainable}
+        layers = (tap.entry.row.owner("activation") for tap in self.taps if tap.frozen)
+        inside = frozenset(itertools.dropwhile(lambda layer: layer not in owners, layers))
+        return frozenset() if inside & trained else inside  # another pass may train them
 
     def _forms(self, entry: Entry) -> frozenset[str]:
         return frozenset() if entry.kind in self._dropped else entry.due_forms(self.due)

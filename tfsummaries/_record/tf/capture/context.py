@@ -13,6 +13,8 @@ class Context:
         self.model, self.options, self.guard = model, options, guard
         self.cluster = Cluster()
         self.collections: set[str] = set()  # every name that some summary belongs to
+        self.sparse: set[str] = set()  # weights whose gradients come row by row
+        self.backbone: frozenset[str] = frozenset()  # layers inside a frozen one, not its last
         self.offered = False  # whether any tensor from inside a step was seen
 
     def admits(self, entry: Entry) -> bool:

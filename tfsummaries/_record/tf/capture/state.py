@@ -206,12 +206,14 @@ def current() -> Capture | None:
     return _active.get(_owner() or 0)
 
 
-def _level(kind: str) -> tf.Tensor:
+def _level(kind: str, in_backbone: bool) -> tf.Tensor:
     """How much a graph computes for this kind, decided anew on each call."""
 
     def read() -> tf.Tensor:
         capture = current()
         due = capture.variant.due if capture else Due("", frozenset())
+        if in_backbone and not due.backbone:
+            return tf.constant(dispatch.SKIP)
         if due.may_hold(kind, "histogram"):
             return tf.constant(dispatch.EVERYTHING)
         some = due.may_hold(kind, "scalar") or due.may_hold(kind, "trace")

@@ -58,8 +58,8 @@ class FiguresOf:
 class Setting:
     """What `pack` needs to know of the step."""
 
-    # The kernel level of a kind, as a tensor that is decided anew on each call of the graph.
-    level: Callable[[str], tf.Tensor] = lambda kind: tf.constant(dispatch.EVERYTHING)
+    # The kernel level of a kind, in a frozen backbone or not. Each call of the graph decides it.
+    level: Callable[[str, bool], tf.Tensor] = lambda *given: tf.constant(dispatch.EVERYTHING)
     gated: bool = False  # the graph also runs on steps that are not due
     evaluating: bool = False
     runs_once: bool = False  # the step cannot run again, so no op may call Python, which can fail
@@ -81,6 +81,7 @@ class _Job:
     start: int = 0  # of its cells in the vector
     width: int = 0
     number: int = 0
+    in_backbone: bool = False
 
     @property
     def joins(self) -> bool:
@@ -176,11 +177,11 @@ class _Plan:
         recipe = self._recipe(tensors[0], second, entry, forms)
         for job in known:
             # In a graph, a job runs only while its own kind is due.
-            if _recipe_of(job).covers(recipe) and (
-                job.kind == entry.kind or tf.executing_eagerly()
-            ):
+            is_alike = (job.kind, job.in_backbone) == (entry.kind, entry.in_backbone)
+            if _recipe_of(job).covers(recipe) and (is_alike or tf.executing_eagerly()):
                 return job
-        known.append(self._add(_Job(recipe, tensors, entry.kind, width=recipe.width)))
+        job = _Job(recipe, tensors, entry.kind, width=recipe.width, in_backbone=entry.in_backbone)
+        known.append(self._add(job))
         return known[-1]
 
     def _recipe(self, x: tf.Tensor, second: str, entry: Entry, forms: frozenset[str]) -> Recipe:
@@ -249,7 +250,11 @@ class _Payload:
         chosen = set()
         if tf.executing_eagerly():
             chosen = {job for job, target in targets.items() if target is Target.HOST}
-        sizes = {job: [self._setting.size(x) for x in job.tensors] for job in targets if job not in chosen}
+        sizes = {
+            job: [self._setting.size(x) for x in job.tensors]
+            for job in targets
+            if job not in chosen
+        }
         counted: set[int] = set()
         for job in sorted(sizes, key=lambda job: max(sizes[job])):
             new = {id(x): n for x, n in zip(job.tensors, sizes[job], strict=True)}
@@ -266,15 +271,17 @@ class _Payload:
     def _reduce(
         self, job: _Job, computation: Computation, target: Target, pacing: Pacing
     ) -> tuple[Callable[..., list[Array]], list[tuple[int, int]]]:
+        level = functools.partial(self._level, job.kind, job.in_backbone)
+        read: Callable[..., list[Array]]
         if target is Target.HOST and not self._setting.runs_once:
             failures: list[Exception] = []
-            results = dispatch.on_host(computation, job.tensors, self._level(job.kind), failures)
+            results = dispatch.on_host(computation, job.tensors, level(), failures)
             read, members = functools.partial(_unless_failed, failures), self._keep(results)
         else:
             self._has_device_kernels, setting = True, self._setting
             xla = target is Target.XLA or setting.compiled
             kernel = dispatch.on_device(computation, job.tensors, xla)
-            results = kernel(job.tensors, self._level(job.kind) if setting.gated and not xla else None)
+            results = kernel(job.tensors, level() if setting.gated and not xla else None)
             read, members = (lambda vectors, histogram: kernel.finish(vectors)), []
             for x in results:
                 self._joined[x.dtype].append(x)

@@ -32,7 +32,7 @@ class Past:
 
 
 def past_of(concrete: Any) -> Past:
-    return vars(concrete.graph).setdefault("_tfsummaries", Past())  # type: ignore[no-any-return]
+    return vars(concrete.graph).setdefault("_tfsummaries", Past())
 
 
 def trace(context: Context, function: Any, args: Any, kwargs: Any) -> tuple[Any, bool]:

@@ -42,7 +42,9 @@ class Rollback:
         copies = _copies(map(keras_private.backing_variable, given))
         values, size = [], 0
         for handle, dtype in [*self._variables, *((v.handle, v.dtype) for v in copies)]:
-            values.append((handle, value := tf.raw_ops.ReadVariableOp(resource=handle, dtype=dtype)))
+            values.append(
+                (handle, value := tf.raw_ops.ReadVariableOp(resource=handle, dtype=dtype))
+            )
             if (size := size + value.shape.num_elements() * dtype.size) > MOST_BYTES:
                 return None
 

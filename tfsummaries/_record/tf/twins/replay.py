@@ -35,7 +35,7 @@ class PythonState:
     def replayed(self) -> Iterator[None]:
         """The body draws from this state. What it draws, or counts on a layer, is then undone."""
         now, thread = PythonState(self._layers, self._code), threading.get_ident()
-        numbers = [
+        numbers: list[tuple[Any, Any]] = [
             (place, {name: x for name, x in place.items() if type(x) in (int, float)})
             for place in map(vars, self._layers)
         ]
@@ -46,10 +46,14 @@ class PythonState:
             return private.unconverted(lambda *a, **k: (own if ours() else shared)(*a, **k))
 
         try:
-            for (module, shared), own in zip(_SHARED.items(), copy.deepcopy(self._shared), strict=True):
+            for (module, shared), own in zip(
+                _SHARED.items(), copy.deepcopy(self._shared), strict=True
+            ):
                 for name, value in list(vars(module).items()):
                     if getattr(value, "__self__", None) is shared and hasattr(own, name):
-                        patches.add(now, module, name, functools.partial(divert, getattr(own, name)))
+                        patches.add(
+                            now, module, name, functools.partial(divert, getattr(own, name))
+                        )
             self._rewind()
             yield
         finally:

@@ -50,8 +50,8 @@ def _memories() -> Iterator[tuple[float, float, float]]:
     group = _numbers("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory.stat", unit=1)
     in_group = group.get("", math.inf) - group.get("anon", 0)
     yield min(own["MemAvailable"] + own["SwapFree"], in_group), own["VmRSS"], own["VmHWM"]
-    for limit, used in (("Max address space", "VmSize"), ("Max data size", "VmData")):
-        free = own.get(limit, math.inf) / 1024 - own[used]
+    for cap, used in (("Max address space", "VmSize"), ("Max data size", "VmData")):
+        free = own.get(cap, math.inf) / 1024 - own[used]
         yield free, own[used], own[used] + own["VmPeak"] - own["VmSize"]
 
 

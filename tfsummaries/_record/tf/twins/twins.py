@@ -38,8 +38,7 @@ class Twin:
         self.variant, self.has_run = variant, False
         self.pieces: list[Piece] = []  # without their payloads
         self.rollback: recovery.Rollback | None = None
-        self.function = private.clone(function, self._around)
-        self.concrete = self.function.get_concrete_function(*args, **kwargs)
+        self.concrete = private.clone(function, self._around).get_concrete_function(*args, **kwargs)
 
     def _around(self, body: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         active = state.current()
@@ -67,7 +66,6 @@ class Twins:
         # By the original's graph. None where it must run itself.
         self._twins = weakref.WeakKeyDictionary[tf.Graph, dict[object, Twin] | None]()
         self._tracing: Variant | None = None  # for the functions inside the one being traced
-        self._running: set[int] = set()
 
     @property
     def can_rest(self) -> bool:
@@ -93,7 +91,7 @@ class Twins:
     def call(self, active: Capture, function: Any, run: Any, args: Any, kwargs: Any) -> Any:
         """Stand in for `run(*args, **kwargs)`, the call of a `tf.function`."""
         frame, arguments = active.frame(), (args, kwargs)
-        if id(function) in self._running or tf.config.functions_run_eagerly():
+        if tf.config.functions_run_eagerly():
             return run(*args, **kwargs)
         if frame is None or private.tape_is_recording() or type(function) is not private.Function:
             # Under a tape, a twin would be differentiated along with its statistics.
@@ -122,7 +120,9 @@ class Twins:
             return self._run_or_undo(active, twin, function, original, untouched)
         return untouched()
 
-    def _with_room(self, active: Capture, function: Any, original: Any, arguments: Any) -> Twin | None:
+    def _with_room(
+        self, active: Capture, function: Any, original: Any, arguments: Any
+    ) -> Twin | None:
         """Before the step's first run its needs are a guess, which costs only that record."""
         has_run, guard = originals.past_of(original).has_run, active.context.guard
         while True:
@@ -181,18 +181,16 @@ class Twins:
         return result
 
     def _run(self, twin: Twin, frame: Frame, arguments: Any) -> Any:
-        self._running.add(id(twin.function))
-        try:
-            result, payloads = twin.function(*arguments[0], **arguments[1])
-        finally:
-            self._running.discard(id(twin.function))
+        result, payloads = twin.concrete(*arguments[0], **arguments[1])
         twin.has_run = True
         pieces = zip(twin.pieces, payloads, strict=True)
         frame.pieces += [replace(piece, payload=payload) for piece, payload in pieces]
         self._fixed_work |= any(piece.spec.fixed_work for piece in frame.pieces)
         return result
 
-    def _prepare(self, active: Capture, function: Any, original: Any, arguments: Any) -> Twin | None:
+    def _prepare(
+        self, active: Capture, function: Any, original: Any, arguments: Any
+    ) -> Twin | None:
         """Trace without running, so that the original can still take over."""
         if twin := originals.past_of(original).gated_twin:
             self.gated = True
@@ -201,7 +199,7 @@ class Twins:
                     "the step holds seeded random ops, so it keeps the graph of its first monitor, "
                     "which selected less. Compile the model again to record the rest."
                 )
-            return twin  # type: ignore[no-any-return]
+            return twin
         if (twins := self._twins.setdefault(original.graph, {})) is None:
             return None
         variant = self._tracing or replace(self._variant, dropped=self.dropped)
@@ -232,7 +230,9 @@ class Twins:
         """The functions inside it are compared as a part of it."""
         past, gated = originals.past_of(original), originals.is_seeded(original)
         if gated and past.has_run:
-            raise _Refused(f"it has run before, and a copy would repeat its seeded noise. {_ADVICE}")
+            raise _Refused(
+                f"it has run before, and a copy would repeat its seeded noise. {_ADVICE}"
+            )
         once = originals.has_effects(original)
         variant = replace(self._full if gated else variant, gated=gated, runs_once=once)
         self._tracing = variant
@@ -257,7 +257,7 @@ class Twins:
     ) -> Twin:
         _refuse_tpu(active)
         with originals.state_before(active.context.model, function, original).replayed():
-            twin = Twin(function, variant, *_as_traced(original, arguments))
+            twin = Twin(function, variant, *_as_traced(function, original, arguments))
         _refuse_tpu(active)  # a strategy may show only while the step is traced
         active.context.model.changed()
         return twin
@@ -267,13 +267,17 @@ def _by_gated_twins(function: Any, run: Callable[..., Any], /, *args: Any, **kwa
     """A gated twin holds the stream of noise, so it goes on running when no monitor watches."""
     if tf.executing_eagerly() and not private.tape_is_recording():
         with state.activate(None):
-            if twin := originals.past_of(function.get_concrete_function(*args, **kwargs)).gated_twin:
-                return twin.function(*args, **kwargs)[0]
+            if twin := originals.past_of(
+                function.get_concrete_function(*args, **kwargs)
+            ).gated_twin:
+                return twin.concrete(*args, **kwargs)[0]
     return run(*args, **kwargs)
 
 
-def _as_traced(original: Any, arguments: Any) -> Any:
+def _as_traced(function: Any, original: Any, arguments: Any) -> Any:
     """With the shapes of the original's graph, which may serve several. Rounding depends on it."""
+    bound = function.function_type.bind(*arguments[0], **arguments[1])
+    arguments = bound.args, bound.kwargs
     wanted = tf.nest.flatten(original.structured_input_signature)
     types = (tf.Tensor, np.ndarray, tf.__internal__.CompositeTensor)
     specs = [spec for spec in wanted if isinstance(spec, tf.TypeSpec)]

@@ -1,4 +1,4 @@
-"""The recorder's one way to TensorFlow: it runs a call, and gets its numbers on the host."""
+"""Runs a watched call, and gets its numbers on the host."""
 
 import collections
 import contextlib
@@ -23,14 +23,15 @@ from tfsummaries._record.model.arrangement import Arrangement
 from tfsummaries._record.model.normalisation import MovingStatistics
 from tfsummaries._record.model.watched import WatchedModel
 from tfsummaries._record.plan.options import Options
-from tfsummaries._record.plan.selections import Due, membership
+from tfsummaries._record.plan.selections import Due, Wanted, membership
 from tfsummaries._record.tf.capture import hooks, state
 from tfsummaries._record.tf.capture.context import Context
 from tfsummaries._record.tf.capture.parameters import Parameters
 from tfsummaries._record.tf.capture.state import Capture, Piece, Variant
-from tfsummaries._record.tf.twins import originals, recovery
-from tfsummaries._record.tf.twins.twins import Twins
 from tfsummaries._record.tf.files import files_for
+from tfsummaries._record.tf.tripwire import Tripwire
+from tfsummaries._record.tf.twins import recovery
+from tfsummaries._record.tf.twins.twins import Twins
 
 _WALK_TASK = "look through the model"
 _MOST_NAMES = 8
@@ -75,14 +76,14 @@ class Reading:
         return sum(_BYTES_OF_A_HANDLE + math.prod(shape) * size for shape, size in self._shapes)
 
 
-class Backend:
+class Steps:
     """`metrics` says whether a step returns Keras' logs."""
 
     def __init__(self, model: object, options: Options, guard: Guard, *, metrics: bool) -> None:
         self.model = WatchedModel(model)
-        self._context, self.metrics = Context(self.model, options, guard), metrics
-        self.cluster, self.files = self._context.cluster, files_for(options.logdir)
-        self._parameters = Parameters(self._context)
+        self.context, self.metrics = Context(self.model, options, guard), metrics
+        self.cluster, self.files = self.context.cluster, files_for(options.logdir)
+        self._parameters, self.tripwire = Parameters(self.context), Tripwire(self.context)
         self._reader = functools.lru_cache(16)(PayloadReader)
         self._twins: dict[object, Twins] = {}
         self._eager_pieces: dict[object, list[Piece]] = {}  # without their payloads
@@ -91,21 +92,17 @@ class Backend:
     def attach(self, optimizer: object) -> None:
         """Find the optimizers and the cluster."""
         self.model.changed()
-        with self._context.guard(_WALK_TASK):
+        with self.context.guard(_WALK_TASK):
             self.model.optimizers = optimizers.find(self.model.root, optimizer)
             self.cluster.find(self.model)
 
     def arranger(self) -> Arrange:
-        context = self._context
+        context = self.context
         return Arrangement(self.model, context.options.block_rule, context.guard).arrange
 
     def can_rest(self, key: object) -> bool:
         """Whether a step of this function that is not due may go to `run_untouched`."""
         return key in self._twins and self._twins[key].can_rest
-
-    def trace(self, function: Any, *args: Any) -> Any:
-        """The user's own graph for a call."""
-        return originals.trace(self._context, function, args, {})[0]
 
     def run_untouched(self, call: Callable[[], Any]) -> Any:
         with state.activate(None):
@@ -123,31 +120,19 @@ class Backend:
             readings, [name for name, o in model.optimizers.items() if id(o) in model.applied]
         )
 
-    def run(
-        self,
-        key: object,
-        call: Callable[[], Any],
-        arguments: object,
-        *,
-        due: Due,
-        everything: Due,
-        evaluating: bool,
-    ) -> tuple[Any, Reading]:
+    def run(self, key: object, call: Any, arguments: Any, wanted: Wanted) -> tuple[Any, Reading]:
         """The call's result, and a function that reads its numbers. Its exceptions pass through.
 
-        `key` tells one watched function from another, and `everything` is all that it may ever
-        be asked for.
+        `key` tells one watched function from another.
         """
-        step = self._begin(key, arguments, due, everything, evaluating)
+        step = self._begin(key, arguments, wanted)
         step.result = hooks.run(step.capture, call, metrics=self.metrics)
         return step.result, self._end(step)
 
     @contextlib.contextmanager
-    def running(
-        self, key: object, arguments: object, *, due: Due, everything: Due, evaluating: bool
-    ) -> Iterator[Step]:
+    def running(self, key: object, arguments: Any, wanted: Wanted) -> Iterator[Step]:
         """`run`, for a step that is no function."""
-        step = self._begin(key, arguments, due, everything, evaluating)
+        step = self._begin(key, arguments, wanted)
         activation = state.activate(step.capture)
         try:
             hooks.install(step.capture, activation, self.metrics)
@@ -156,12 +141,11 @@ class Backend:
             hooks.remove(step.capture, activation)
         step.read = self._end(step)
 
-    def _begin(
-        self, key: object, arguments: object, due: Due, everything: Due, evaluating: bool
-    ) -> Step:
+    def _begin(self, key: object, arguments: object, wanted: Wanted) -> Step:
+        due, everything, evaluating = wanted
         if key not in self._twins:
             self._twins[key] = Twins(everything, evaluating)
-        context, twins = self._context, self._twins[key]
+        context, twins = self.context, self._twins[key]
         active = Capture(context, Variant(due, evaluating, dropped=twins.dropped), twins, arguments)
         twins.choose(due)
         with context.guard("read the weights"):
@@ -171,7 +155,7 @@ class Backend:
         if last and (reason := twins.shortage(active, last, at_once=True, has_run=True)):
             twins.cut_back(context.guard, reason)
             self._eager_pieces[key] = []
-            return self._begin(key, arguments, due, everything, evaluating)
+            return self._begin(key, arguments, wanted)
         moving = None
         if not evaluating and due.holds(membership("activation"), "scalar"):
             with context.guard("read the moving statistics"):
@@ -180,21 +164,26 @@ class Backend:
 
     def _end(self, step: Step) -> Reading:
         active, moving = step.capture, step.moving
-        guard, twins, pieces = self._context.guard, active.twins, active.eager.pieces
+        guard, twins, pieces = self.context.guard, active.twins, active.eager.pieces
         first, twins.inspected = not twins.inspected, True
         whole = False
         with guard("compute statistics"), self._or_less(twins):
             traced = len(pieces)
             active.eager.close(step.result)
-            self._eager_pieces[step.key] = [dataclasses.replace(p, payload=[]) for p in pieces[traced:]]
+            self._eager_pieces[step.key] = [
+                dataclasses.replace(p, payload=[]) for p in pieces[traced:]
+            ]
             whole = active.whole
         if before := active.snapshots.values:
             with guard("measure the weights"), self._or_less(twins):
                 entries = (slot.entry for piece in pieces for slot in piece.spec.slots)
                 applied = {e.row.name for e in entries if e.kind == "gradient" and not e.explicit}
-                measured = self._parameters.measure(before, active.variant.due, twins.compiled, applied)
+                measured = self._parameters.measure(
+                    before, active.variant.due, twins.compiled, applied
+                )
                 pieces.append(Piece(None, *measured))
         with guard(_WALK_TASK):
+            self.tripwire.follow()
             self._report_skipped(active)
             if first:
                 self._report_names(active.variant, twins)
@@ -212,7 +201,7 @@ class Backend:
         try:
             yield
         except recovery.OUT_OF_MEMORY as error:
-            if not twins.cut_back(self._context.guard, f"memory ran out ({summary_of(error)})"):
+            if not twins.cut_back(self.context.guard, f"memory ran out ({summary_of(error)})"):
                 raise
 
     def _read(
@@ -229,6 +218,7 @@ class Backend:
             readers.append(self._reader(tuple(pieces[n].spec for n in own), due))
             parts.append(readers[-1].read(*([batch[n].payload for n in own] for batch in batches)))
         measurement = pooling.pool(parts)
+        measurement.left_out = frozenset() if due.backbone else self.context.backbone
         if moving and chief and measurement.stats("activation"):
             calls = readers[0].calls
             rows = {
@@ -243,7 +233,7 @@ class Backend:
     def _report_skipped(self, active: Capture) -> None:
         names = list(active.skipped)
         if active.opaque:
-            known = self._context.model.tree
+            known = self.context.model.tree
             names += [
                 path
                 for path, layer in known.layers.items()
@@ -254,7 +244,7 @@ class Backend:
             ]
         if names := list(dict.fromkeys(names)):
             more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
-            self._context.guard.warn(
+            self.context.guard.warn(
                 f"cannot capture {', '.join(map(repr, names[:_MOST_NAMES]))}{more}: a sparse "
                 "output, or a tensor inside tf.while_loop, tf.cond or a tf.function under a "
                 "gradient tape, is out of reach. The rest is recorded.",
@@ -262,7 +252,7 @@ class Backend:
             )
 
     def _report_names(self, variant: Variant, twins: Twins) -> None:
-        context, phase = self._context, variant.due.phase
+        context, phase = self.context, variant.due.phase
         if phase in self._checked_phases or (variant.evaluating and phase == TRAIN):
             return
         self._checked_phases.add(phase)
