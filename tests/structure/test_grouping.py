@@ -10,7 +10,6 @@ import tfsummaries as tfs
 from tfsummaries._read import find_runs
 from tfsummaries._record.model import aliases
 from tfsummaries._record.model.functional.grouping import automatic_blocks
-from tfsummaries._record.model.functional.merges import find_merges
 from tfsummaries._record.model.tree import Tree
 
 
@@ -58,8 +57,8 @@ def test_applications_alone_and_as_a_backbone(name):
     assert names(blocks_of(larger)) == [*nested, "top"]
 
 
-def test_inception_resnet_blocks_hold_their_unnamed_layers_and_scaled_merges():
-    model = application("InceptionResNetV2")
+def test_inception_resnet_blocks_hold_their_unnamed_layers_and_scaled_merges(tmp_path):
+    model = keras.applications.InceptionResNetV2(False, None, input_shape=(75, 75, 3))
     blocks = blocks_of(model)
     convolutions = collections.Counter(
         blocks[layer.name] for layer in model.layers if isinstance(layer, layers.Conv2D)
@@ -69,10 +68,11 @@ def test_inception_resnet_blocks_hold_their_unnamed_layers_and_scaled_merges():
         for block in numbered(f"block{family}_", count):
             assert convolutions[block] == size
             expected[block] = [1.0, 1.0 if block == "block8_10" else scale]
-    found = {
-        blocks[merge.neighbour.name]: [path.coefficient for path in merge.paths]
-        for merge in find_merges(model)
-    }
+    with tfs.Monitor(tmp_path, model, include="/(shortcut|branch)$", diagnose=False) as monitor:
+        monitor.watch(model)(tf.ones((1, 75, 75, 3)))
+    found = collections.defaultdict(list)
+    for row in find_runs(tmp_path)["train"].rows("activation", "paths"):
+        found[row.block].append(row.coefficient)
     assert found == expected
 
 
@@ -202,9 +202,7 @@ def test_a_time_embedding_goes_into_each_residual_block():
         parts = [layers.Dense(4), layers.Dense(4), layers.Dense(4)]
         x = x + parts[2](parts[0](x) + parts[1](time))
         expected.update({part.name: block for part in parts})
-    model = keras.Model(inputs, x)
-    assert blocks_of(model) == expected
-    assert len(find_merges(model)) == 3
+    assert blocks_of(keras.Model(inputs, x)) == expected
 
 
 def test_the_halves_of_a_vision_transformer_are_attention_and_mlp(tmp_path):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfsummaries._record.model import optimizers, tree
-from tfsummaries._record.model.functional import merges
+from tfsummaries._record.model.functional.graph import Graph
 from tfsummaries._record.model.tree import Parameter, Tree
 
 
@@ -17,7 +17,7 @@ class WatchedModel:
         self.applied: set[int] = set()  # the optimizers that were seen at work, by id
         self.strays: dict[str, None] = {}  # owners of rows that are no layer of the model
         self.version = 0  # rises when names, order or blocks may have changed
-        self.merges_of = functools.cache(merges.find_merges)
+        self.graph_of = functools.cache(Graph)
         self._first_calls: dict[int, int] = {}
         self._called: list[object] = []  # kept alive, so that no other layer gets their ids
         self._strangers: weakref.WeakSet[Any] = weakref.WeakSet()  # layers outside the model

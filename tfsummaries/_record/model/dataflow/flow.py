@@ -13,7 +13,7 @@ from tfsummaries._record.model import keras_private
 from tfsummaries._record.tf import private
 
 SUMS = frozenset({"Add", "AddV2", "AddN", "Sub"})
-SCALINGS = frozenset({"Mul", "RealDiv", "Neg"})
+_SCALINGS = frozenset({"Mul", "RealDiv", "Neg"})
 _OF_SHAPE_ALONE = frozenset({"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"})
 
 
@@ -163,7 +163,7 @@ class Flow:
         made = [self._eager_node(x, op) for x in new]
         for node in made:
             node.inputs = () if op in _OF_SHAPE_ALONE else given
-        if self.holds_terms and (op in SUMS or op in SCALINGS):
+        if self.holds_terms and (op in SUMS or op in _SCALINGS):
             for node, x in zip((*given, *made), (*inputs, *new), strict=True):
                 if node.is_signal and node.tensor is None:
                     node.tensor = x

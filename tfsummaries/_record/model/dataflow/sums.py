@@ -6,42 +6,19 @@ it is added to. Nor has a mask, the first time; after that it is known as a side
 """
 
 import collections
-import dataclasses
 import heapq
-import math
-import operator
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from tfsummaries._record.model.dataflow.flow import SCALINGS, SUMS, Flow, Node
-from tfsummaries._record.model.functional import linear
-from tfsummaries._record.model.functional.merges import path_names
+from tfsummaries._record.model.dataflow import linear, merges
+from tfsummaries._record.model.dataflow.flow import Flow, Node
 
 # Loops and calls of functions are taken to hold a kernel.
 _KERNEL = re.compile(r"MatMul|Einsum|Conv(?!ert)|RNN|While|PartitionedCall|^__")
 _MIXES = re.compile(r"Pool|FFT")  # without weights, and yet enough for a branch, as in FNet
 _MIXING_DEPTH = 0.01
 _MOST_SEARCHED = 5000  # tensors between a sum and its fork
-_CONSTANT_OPS: dict[str, Callable[..., float]] = {
-    "Cast": float,
-    "Identity": float,
-    "Neg": operator.neg,
-    "Sqrt": math.sqrt,
-    "Rsqrt": lambda x: 1 / math.sqrt(x),
-    "AddV2": operator.add,
-    "Sub": operator.sub,
-    "Mul": operator.mul,
-    "RealDiv": operator.truediv,
-}
-
-_Addend = tuple[Node, float]
-
-
-@dataclasses.dataclass(frozen=True)
-class Sum:
-    total: Node
-    paths: dict[str, _Addend]  # the shortcut first; each tensor is before its coefficient
 
 
 class SumFinder:
@@ -50,19 +27,19 @@ class SumFinder:
     def __init__(self, flow: Flow) -> None:
         self._flow = flow
         self._side_inputs: set[Node] = set()
-        self._taken: set[Node] = set()  # sums that are, or are part of, a merge
+        self._excluded: set[Node] = set()
 
     def exclude(self, total: Any, count: int) -> None:
         """Pass over a sum of `count` terms, added one by one, that is recorded otherwise."""
         node = self._flow.node(total)
         for _ in range(count - 1):
-            self._taken.add(node)
+            self._excluded.add(node)
             node = next(iter(self._flow.inputs(node)), node)
 
     def find(
         self, start: int, owns: Callable[[int], bool], given: Sequence[Any], outputs: Sequence[Any]
-    ) -> list[Sum]:
-        """The sums that lead to a call's outputs, in order.
+    ) -> dict[Node, merges.Paths[Node]]:
+        """The merges that lead to a call's outputs, in order.
 
         The call began at the order `start`, and `owns` tells its own ops from its sublayers'.
         """
@@ -70,21 +47,13 @@ class SumFinder:
         ends = [flow.node(x) for x in outputs]
         nodes = sorted(flow.ancestry(ends, start), key=lambda node: node.order)
         uses = collections.Counter([*ends, *(x for node in nodes for x in flow.inputs(node))])
-        own = {n for n in nodes if n.op in SUMS | SCALINGS and n.is_signal and owns(n.order)}
-        sums = [n for n in nodes if n in own and n.op in SUMS and _alike(flow.inputs(n))]
-        for node in sums if given else ():
-            self._note_side_input(flow.inputs(node), flow.node(given[0]))
-        private = {node for node in own if uses[node] == 1} - self._taken
-        scalings = {node for node in private if node.op in SCALINGS}
-        found = []
-        for node in reversed(sums):  # from the end, so that a chain is met at its last sum
-            for opened in (private, scalings):
-                parts: list[Node] = []
-                terms = [] if node in self._taken else list(self._terms(node, opened, parts))
-                if terms and (paths := self._paths(terms)):
-                    self._taken.update((node, *parts))
-                    found.append(Sum(node, paths))
-        return found[::-1]
+        own = ((node, linear.terms(flow, node)) for node in nodes if owns(node.order))
+        sums = {node: terms for node, terms in own if terms and _alike([x for x, _ in terms])}
+        for node, terms in sums.items():
+            if given and len(terms) > 1:
+                self._note_side_input(flow.inputs(node), flow.node(given[0]))
+        sums = {node: terms for node, terms in sums.items() if node not in self._excluded}
+        return merges.find(sums, {node for node in sums if uses[node] == 1}, self._lengths)
 
     def joins_signals(self, tensors: Sequence[Any]) -> bool:
         """Whether a Functional model's sum of these is a merge: of one fork, or of two networks.
@@ -107,52 +76,14 @@ class SumFinder:
             if not stream.isdisjoint(terms):
                 self._side_inputs.update(self._flow.ancestry(set(terms) - stream))
 
-    def _terms(self, total: Node, opened: set[Node], parts: list[Node]) -> Iterator[_Addend]:
-        """A sum's terms, through those of `opened` that are linear. These go to `parts`."""
-        pending = self._addends(total)[::-1]
-        while pending:
-            node, coefficient = pending.pop()
-            if inner := self._addends(node) if node in opened else []:
-                parts.append(node)
-                pending += [(term, coefficient * factor) for term, factor in reversed(inner)]
-            else:
-                yield node, coefficient
-
-    def _addends(self, node: Node) -> list[_Addend]:
-        """None unless the op is a weighted sum of signals."""
-        given = self._flow.inputs(node)
-        if node.op in SUMS:
-            signs = [1.0, -1.0] if node.op == "Sub" else [1.0] * len(given)
-            return list(zip(given, signs, strict=True)) if _alike(given) else []
-        if node.op == "Neg":
-            return [(given[0], -1.0)]
-        x, factor = given if given[0].is_signal or node.op == "RealDiv" else given[::-1]
-        if x.is_signal and (number := self._constant(factor)):
-            return [(x, number if node.op == "Mul" else 1 / number)]
-        return []
-
-    def _constant(self, node: Node, depth: int = 0) -> float | None:
-        if node.shape != () or depth > len(_CONSTANT_OPS):
-            return None
-        if node.op in ("", "Const"):
-            return linear.constant(node.tensor)
-        if node.op not in _CONSTANT_OPS:
-            return None
-        operands = [self._constant(x, depth + 1) for x in self._flow.inputs(node)]
-        try:
-            return None if None in operands else _CONSTANT_OPS[node.op](*operands)
-        except (ValueError, ZeroDivisionError):
-            return None
-
-    def _paths(self, terms: list[_Addend]) -> dict[str, _Addend] | None:
+    def _lengths(self, terms: merges.Terms[Node]) -> list[float] | None:
         nodes = [node for node, _ in terms]
         if (found := self._fork(nodes)) is None:
             return None
         fork, between = found
         # A fork with more axes is a whole sequence, and the sum a gate of a recurrent step.
-        if fork in self._side_inputs or len(fork.shape or ()) > len(
-            nodes[0].shape or fork.shape or ()
-        ):
+        is_gate = fork.shape and nodes[0].shape and len(fork.shape) > len(nodes[0].shape)
+        if is_gate or fork in self._side_inputs:
             return None
         depths = {fork: 0.0}
         for node in reversed(between):
@@ -160,11 +91,9 @@ class SumFinder:
                 own = 1 if _KERNEL.search(node.op) else _MIXING_DEPTH * bool(_MIXES.search(node.op))
                 depths[node] = max(before) + own
         lengths = [depths[node] for node in nodes]
-        shortcut = lengths.index(min(lengths))
-        is_projection_at_most = lengths[shortcut] < 2 and terms[shortcut][1] > 0
-        if lengths.count(lengths[shortcut]) > 1 or not is_projection_at_most:
-            return None
-        return {name: terms[n] for n, name in path_names(len(terms), shortcut).items()}
+        shortcut = merges.shortest(lengths)
+        is_residual = shortcut is not None and lengths[shortcut] < 2 and terms[shortcut][1] > 0
+        return lengths if is_residual else None
 
     def _fork(self, ends: Sequence[Node]) -> tuple[Node, list[Node]] | None:
         """The last signal that all of `ends` come from, and the later ones, going back."""

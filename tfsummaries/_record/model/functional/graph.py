@@ -24,9 +24,6 @@ class Call:
 
     index: int  # in execution order
     operation: Any
-    occurrence: int  # how many calls of the same operation come before it
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
     arguments: list[Any]  # args and kwargs, flattened
     inputs: list[Any]  # the symbolic tensors among them
     outputs: list[Any]
@@ -42,17 +39,14 @@ class Graph:
     def __init__(self, model: object) -> None:
         self.calls: list[Call] = []
         self._producers: dict[int, Call] = {}
-        self._uses: collections.Counter[int] = collections.Counter()
+        self._users: dict[int, list[Call | None]] = collections.defaultdict(list)
         self._ancestors: list[int] = []  # each call is its own ancestor and descendant
-        occurrences: collections.Counter[int] = collections.Counter()
         for operation, args, kwargs, outputs in versions.private_of(model).graph_nodes(model):
             arguments = keras.tree.flatten((args, kwargs))
             inputs = [a for a in arguments if versions.is_symbolic(a)]
-            index, occurrence = len(self.calls), occurrences[id(operation)]
-            self._add(Call(index, operation, occurrence, args, kwargs, arguments, inputs, outputs))
-            occurrences[id(operation)] += 1
-        if self.calls:
-            self._uses.update(id(tensor) for tensor in getattr(model, "outputs", ()))
+            self._add(Call(len(self.calls), operation, arguments, inputs, outputs))
+        for tensor in getattr(model, "outputs", ()) if self.calls else ():
+            self._users[id(tensor)].append(None)
         self._descendants = [1 << call.index for call in self.calls]
         for call in reversed(self.calls):
             for parent in self.parents(call):
@@ -65,7 +59,8 @@ class Graph:
         self.calls.append(call)
         self._ancestors.append(ancestors)
         self._producers.update((id(tensor), call) for tensor in call.outputs)
-        self._uses.update(id(tensor) for tensor in call.inputs)
+        for tensor in call.inputs:
+            self._users[id(tensor)].append(call)
 
     def producer(self, tensor: object) -> Call:
         return self._producers[id(tensor)]
@@ -87,7 +82,7 @@ class Graph:
         found = []
         for parent in (p for p in self.parents(call) if (p, call) in self._side_edges):
             for step in self._lead_up(parent):
-                if not step.inputs or not all(map(self.is_used_once, step.outputs)):
+                if not step.inputs or not all(map(self.only_user, step.outputs)):
                     break
                 found.append(step)
         return found
@@ -106,14 +101,14 @@ class Graph:
         Such an input enters several joins alike, one after the other, and in the first it meets
         something that does not come from it. What is a real fork meets only its own descendants.
         """
-        ways: dict[tuple[Call, tuple[object, ...]], list[tuple[Call, Call]]] = {}
+        ways: dict[tuple[Call, int], list[tuple[Call, Call]]] = {}
         for join in self.calls:
             parents = self.parents(join)
             for position, parent in enumerate(parents if len(parents) > 1 else ()):
-                way: tuple[object, ...] = (type(join.operation), position)
+                way = hash((type(join.operation), position))  # a tuple would grow with the depth
                 for source in self._lead_up(parent):
                     ways.setdefault((source, way), []).append((parent, join))
-                    way += (type(source.operation),)
+                    way = hash((way, type(source.operation)))
         sources = {
             source
             for (source, _), ((_, first), *later) in ways.items()
@@ -125,9 +120,10 @@ class Graph:
     def _leads_to(self, start: Call, end: Call) -> bool:
         return bool(self._ancestors[end.index] >> start.index & 1)
 
-    def is_used_once(self, tensor: object) -> bool:
-        """Being an output of the model counts as a use."""
-        return self._uses[id(tensor)] == 1
+    def only_user(self, tensor: object) -> Call | None:
+        """The call that uses a tensor, if nothing else does and it is no output of the model."""
+        users = self._users[id(tensor)]
+        return users[0] if len(users) == 1 else None
 
     def fork(self, ends: Sequence[Call]) -> Call | None:
         """The last call that all of `ends` come from; it may be one of them."""
@@ -139,16 +135,17 @@ class Graph:
     def between(self, fork: Call, end: Call) -> list[Call]:
         """The calls on the ways from `fork`, which is left out, to `end`."""
         mask = self._descendants[fork.index] & self._ancestors[end.index] & ~(1 << fork.index)
-        return list(self._members(mask))
+        return list(self._members(mask))[::-1]
 
-    def ancestors(self, call: Call) -> list[Call]:
-        return list(self._members(self._ancestors[call.index]))
+    def ancestors(self, call: Call) -> Iterator[Call]:
+        return self._members(self._ancestors[call.index])
 
     def _members(self, mask: int) -> Iterator[Call]:
+        """The last one first."""
         while mask:
-            lowest = mask & -mask
-            yield self.calls[lowest.bit_length() - 1]
-            mask ^= lowest
+            index = mask.bit_length() - 1
+            yield self.calls[index]
+            mask ^= 1 << index
 
 
 def operation_name(operation: object) -> str:

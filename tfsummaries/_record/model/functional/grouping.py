@@ -148,7 +148,7 @@ def _attach_followers(
         key = id(call.operation)
         if key in grouped:
             block_of[call] = labels[key]
-        elif len(call.inputs) == 1 and graph.is_used_once(call.inputs[0]):
+        elif len(call.inputs) == 1 and graph.only_user(call.inputs[0]):
             block = block_of.get(graph.producer(call.inputs[0]))
             if block and (not call.is_layer or _FOLLOWER.fullmatch(type(call.operation).__name__)):
                 block_of[call] = block

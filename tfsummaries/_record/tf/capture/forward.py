@@ -1,16 +1,18 @@
 """What happens around a layer's call: its output, the model's input, and residual merges."""
 
 import bisect
+import dataclasses
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-import keras
 import tensorflow as tf
 
 from tfsummaries._core import schema
 from tfsummaries._core.task import INPUT
 from tfsummaries._record.model import layer_settings, nonlinearities, tree, versions
+from tfsummaries._record.model.dataflow.merges import Paths
+from tfsummaries._record.model.functional.calls import CallSums, is_arithmetic
 from tfsummaries._record.model.functional.graph import operation_name
 from tfsummaries._record.plan import items
 from tfsummaries._record.plan.items import Entry
@@ -22,8 +24,14 @@ from tfsummaries._record.tf.capture.state import Capture
 from tfsummaries._record.tf.capture.task import tensor_item
 
 _TASK = "capture a layer"
-# Keras' layers whose ops count as those of the layer that calls them.
-_ARITHMETIC = frozenset({"Add", "Subtract", "Average", "Rescaling", "Lambda"})
+_MERGES_TASK = "find the residual merges"
+
+
+@dataclasses.dataclass(kw_only=True)
+class _RunningModel(RunningLayer):
+    """A Functional model that is running."""
+
+    sums: CallSums
 
 
 def around_call(capture: Capture, layer: Any, run: Callable[[], Any], arguments: object) -> Any:
@@ -36,23 +44,21 @@ def around_call(capture: Capture, layer: Any, run: Callable[[], Any], arguments:
     if collector is None:
         return run()
     flow, holding = collector.flow, collector.flow.holds_terms
-    call.start, flow.holds_terms = flow.now, call.searched or (holding and _is_arithmetic(layer))
+    call.start, flow.holds_terms = flow.now, call.searched or (holding and is_arithmetic(layer))
     collector.stack.append(call)
     try:
         result = run()
     finally:
         collector.stack.pop()
         flow.holds_terms = holding
-    if call.searched:
-        with context.guard("find the residual merges"):
-            _add_sums(collector, call, arguments, result)
+    with context.guard(_MERGES_TASK):
+        _add_merges(collector, call, arguments, result)
     with context.guard(_TASK):
-        if collector.stack and not _is_arithmetic(layer):
+        # The ops of Keras' arithmetic count as those of the layer that calls it.
+        if collector.stack and not is_arithmetic(layer):
             collector.stack[-1].sublayers.append((call.start, flow.now, call.path))
         if call.path:
             _add_outputs(capture, collector, call.path, layer, arguments, result)
-        if collector.stack and collector.stack[-1].sites:
-            _add_sites(collector, collector.stack[-1], layer, arguments, result)
     return result
 
 
@@ -79,11 +85,6 @@ def _is_layer(value: object) -> bool:
     return tree.is_plain_module(value) or not operation_name(value)
 
 
-def _is_arithmetic(layer: object) -> bool:
-    kind = type(layer)
-    return not _is_layer(layer) or (versions.is_built_in(kind) and kind.__name__ in _ARITHMETIC)
-
-
 def _enter(
     capture: Capture, collector: Collector | None, layer: Any, arguments: object
 ) -> RunningLayer:
@@ -101,15 +102,12 @@ def _enter(
     if not collector.saw_inputs:
         _add_inputs(collector, arguments)
     if any(collector.due.may_hold(kind, "scalar") for kind in schema.ACTIVATION_KINDS):
-        outer = collector.stack[-1] if collector.stack else call
-        is_known_sum = (id(layer), outer.occurrences[id(layer)]) in outer.sites
-        own_code = not versions.is_built_in(getattr(type(layer), "call", None))
-        call.searched = own_code and not is_known_sum
-        with capture.context.guard("find the residual merges"), tf.init_scope():
-            for merge in capture.context.model.merges_of(layer):
-                for site in (*(path.site for path in merge.paths), merge.total):
-                    key = (id(site.operation), site.occurrence)
-                    call.sites.setdefault(key, []).append((merge, site))
+        with capture.context.guard(_MERGES_TASK):
+            if (graph := capture.context.model.graph_of(layer)).calls:
+                call = _RunningModel(
+                    layer, path, sums=CallSums(graph, collector.flow, collector.sums)
+                )
+        call.searched = not versions.is_built_in(getattr(type(layer), "call", None))
     return call
 
 
@@ -158,29 +156,21 @@ def _add_outputs(
         collector.add_activation(entry, x, x, over_time)
 
 
-def _add_sites(
-    collector: Collector, model: RunningLayer, operation: Any, arguments: object, result: Any
-) -> None:
-    occurrence = model.occurrences[id(operation)]
-    model.occurrences[id(operation)] += 1
-    sites: Sequence[Any] = model.sites.get((id(operation), occurrence), ())
-    given = [x for x in keras.tree.flatten(arguments) if tf.is_tensor(x)] if sites else []
-    for _, site in sites:
-        if len(given) >= site.among:
-            model.found[id(site)] = result if site.position is None else given[site.position]
-    for merge in (merge for merge, site in sites if site is merge.total):
-        if any(id(path.site) not in model.found for path in merge.paths):
-            continue  # a term is an optional input, which was None
-        terms = [
-            residual.Term(path.name, model.found[id(path.site)], path.coefficient, path.shortcut)
-            for path in merge.paths
-        ]
-        if not collector.sums.joins_signals([term.tensor for term in terms]):
-            continue
-        collector.sums.exclude(result, len(terms))
-        layer, _ = collector.context.model.enter(merge.neighbour)
-        name, names = tree.join(model.path, merge.name), membership("activation")
-        residual.add_to(collector, residual.rows(name, layer or name, terms, result, names))
+def _add_merges(collector: Collector, call: RunningLayer, arguments: object, result: Any) -> None:
+    """Those that a call completes in the Functional model around it, or else has in its code."""
+    model, is_settled = next(reversed(collector.stack), None), False
+    if isinstance(model, _RunningModel):
+        is_settled = model.sums.note(call.layer, call.start, arguments, result)
+        for own_name, neighbour, total, paths in model.sums.completed():
+            name, (layer, _) = (
+                tree.join(model.path, own_name),
+                collector.context.model.enter(neighbour),
+            )
+            _add_merge(collector, name, layer or name, total, paths)
+    if call.searched:
+        if not is_settled:
+            _add_sums(collector, call, arguments, result)
+        collector.flow.release(call.start)
 
 
 def _add_sums(collector: Collector, call: RunningLayer, arguments: object, result: object) -> None:
@@ -195,14 +185,20 @@ def _add_sums(collector: Collector, call: RunningLayer, arguments: object, resul
         [x for _, x in _tensors(nest) if isinstance(x, tf.Tensor)] for nest in (arguments, result)
     )
     sums = collector.sums.find(call.start, owns, given, outputs)
-    for number, found in enumerate(sums, 1):
+    for number, (total, paths) in enumerate(sums.items(), 1):
         name = tree.join(call.path, f"residual_{number}" if len(sums) > 1 else "residual")
-        earlier = call.sublayers[: bisect.bisect_left(starts, found.total.order)]
-        inside = (p for _, _, p in reversed(earlier) if p and p.startswith(call.path or ""))
-        terms = [
-            residual.Term(path, node.tensor, coefficient, path == "shortcut")
-            for path, (node, coefficient) in found.paths.items()
-        ]
-        layer, names = next(inside, call.path or name), membership("activation")
-        residual.add_to(collector, residual.rows(name, layer, terms, found.total.tensor, names))
-    collector.flow.release(call.start)
+        earlier = (
+            call.sublayers[n][2] for n in reversed(range(bisect.bisect_left(starts, total.order)))
+        )
+        inside = (path for path in earlier if path and path.startswith(call.path or ""))
+        _add_merge(collector, name, next(inside, call.path or name), total, paths)
+
+
+def _add_merge(collector: Collector, name: str, layer: str, total: Any, paths: Paths[Any]) -> None:
+    terms = [
+        residual.Term(path, term.tensor, coefficient, path == "shortcut")
+        for path, (term, coefficient) in paths.items()
+    ]
+    residual.add_to(
+        collector, residual.rows(name, layer, terms, total.tensor, membership("activation"))
+    )
