@@ -151,6 +151,14 @@ def test_unnamed_residual_blocks_under_a_global_skip():
     assert blocks_of(keras.Model(inputs, layers.Dense(2, name="last")(x + first))) == expected
 
 
+def test_a_thousand_layers():
+    x = inputs = keras.Input((1,))
+    with keras.StatelessScope(initialize_variables=False):
+        for _ in range(334):
+            x = layers.Add()([x, layers.ReLU()(layers.Dense(1)(x))])
+    assert names(blocks_of(keras.Model(inputs, x))) == numbered("block", 334)
+
+
 def test_the_two_merges_of_a_named_transformer_block_stay_together():
     x = inputs = keras.Input((3, 4))
     for block in numbered("layer", 2):

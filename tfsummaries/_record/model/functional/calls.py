@@ -14,7 +14,7 @@ from tfsummaries._record.model import tree, versions
 from tfsummaries._record.model.dataflow import linear, merges
 from tfsummaries._record.model.dataflow.flow import Flow
 from tfsummaries._record.model.dataflow.sums import SumFinder
-from tfsummaries._record.model.functional.graph import Call, Graph, kernel_count, operation_name
+from tfsummaries._record.model.functional.graph import Call, Graph, operation_name
 
 _ARITHMETIC = frozenset({"Add", "Subtract", "Average", "Rescaling", "Lambda"})
 
@@ -98,7 +98,7 @@ class CallSums:
         if (fork := self._graph.fork(ends)) is None:
             return [0] * len(ends)
         ways = [self._graph.between(fork, end) for end in ends]
-        return [sum(kernel_count(call.operation) for call in way) if way else -1 for way in ways]
+        return [sum(call.kernels for call in way) if way else -1 for way in ways]
 
     def _neighbour(self, call: Call, paths: merges.Paths[_Output]) -> Any:
         """The sum's own layer, or else the last one before it, or else the next."""

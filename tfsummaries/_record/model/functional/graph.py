@@ -32,6 +32,10 @@ class Call:
     def is_layer(self) -> bool:
         return bool(self.inputs) and not operation_name(self.operation)
 
+    @functools.cached_property
+    def kernels(self) -> int:
+        return kernel_count(self.operation)
+
 
 class Graph:
     """Empty for anything but a Functional model."""
@@ -173,7 +177,6 @@ def find_regions(graph: Graph, wrappers: Collection[int] = ()) -> list[Region]:
 
     `wrappers` are the ids of layers that hold several blocks, and so lie in none.
     """
-    kernels = [kernel_count(call.operation) > 0 for call in graph.calls]
     regions: dict[Call, Region] = {}  # by join
     long_skips: set[Call] = set()
     for join in graph.calls:
@@ -182,12 +185,12 @@ def find_regions(graph: Graph, wrappers: Collection[int] = ()) -> list[Region]:
         if fork is None:
             continue
         region = Region(graph.between(fork, join), is_skip=fork in parents)
-        if not any(kernels[call.index] for call in region.calls):
+        if not any(call.kernels for call in region.calls):
             continue  # a hand-written activation such as x * sigmoid(x)
         inner = [regions[call] for call in region.calls if call in regions]
         if (
             any(id(call.operation) in wrappers or call in long_skips for call in region.calls)
-            or _serial_kernels(graph, region, kernels) > _MAX_SERIAL_KERNELS
+            or _serial_kernels(graph, region) > _MAX_SERIAL_KERNELS
             or _is_long_skip(region, inner)
         ):
             long_skips.add(join)
@@ -209,9 +212,9 @@ def _is_long_skip(region: Region, inner: list[Region]) -> bool:
     return any(other.is_skip and type(other.join.operation).__name__ == kind for other in inner)
 
 
-def _serial_kernels(graph: Graph, region: Region, kernels: list[bool]) -> int:
+def _serial_kernels(graph: Graph, region: Region) -> int:
     depths: dict[Call, int] = {}
     for call in region.calls:
         before = max((depths.get(parent, 0) for parent in graph.parents(call)), default=0)
-        depths[call] = before + kernels[call.index]
+        depths[call] = before + (call.kernels > 0)
     return depths[region.join]
