@@ -32,7 +32,9 @@ class Past:
 
 
 def past_of(concrete: Any) -> Past:
-    return vars(concrete.graph).setdefault("_tfsummaries", Past())
+    """Kept on the graph: a table of ours would keep the layers, and so the graph, alive."""
+    concrete.graph.tfsummaries_past = getattr(concrete.graph, "tfsummaries_past", None) or Past()
+    return concrete.graph.tfsummaries_past
 
 
 def trace(context: Context, function: Any, args: Any, kwargs: Any) -> tuple[Any, bool]:
@@ -50,7 +52,7 @@ def trace(context: Context, function: Any, args: Any, kwargs: Any) -> tuple[Any,
             with context.guard("note the layers' seeds"), tf.init_scope():
                 past.traced_from = PythonState(model.tree.layers.values(), function.python_function)
             concrete = real(*given, **named)
-            vars(concrete.graph)["_tfsummaries"] = past
+            concrete.graph.tfsummaries_past = past
             model.changed()  # tracing may have built layers
             return concrete
 
