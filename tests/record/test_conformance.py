@@ -1,6 +1,7 @@
 """Models x ways of training. In each, the numbers are right and training is unchanged."""
 
 import dataclasses
+import functools
 
 import keras
 import numpy as np
@@ -48,7 +49,7 @@ LEGACY_TABLE = [
     *(("residual", mode) for mode in ("xla", "loop")),
     *(("seeded", mode) for mode in ("graph", "loop")),
     ("mlp", "unknown_length"),
-    ("regularised", "grouped"),
+    *((model, "grouped") for model in ("regularised", "seeded")),
 ]
 TABLE = [("mlp", mode) for mode in MODES] + [
     *((model, "graph") for model in MODELS if model != "mlp"),
@@ -91,8 +92,6 @@ def prepare(name, mode):
     package.utils.set_random_seed(1)
     package.mixed_precision.set_global_policy(mode.policy)
     case = MODELS[name](package)
-    if mode.legacy and name == "regularised":
-        case.forward = None  # its Dropout is a seeded op with a state
     rng = np.random.default_rng(0)
     # The last batch is short.
     x, y = case.inputs(rng, BATCH * STEPS - 3), rng.integers(0, 3, BATCH * STEPS - 3)
@@ -169,21 +168,48 @@ def expected_tensors(case, batches, mode):
         )
 
 
+def tap(layer):
+    """The layer's outputs, in a list that fills as it runs."""
+    outputs, call = [], layer.call
+
+    @functools.wraps(call)
+    def tapped(*args, **kwargs):
+        y = call(*args, **kwargs)
+        tf.numpy_function(lambda value: outputs.append(value.copy()), [y], [])
+        return y
+
+    layer.call = tapped
+    return outputs
+
+
+def replay(layer, outputs):
+    """No seed gives a graph's noise again in eager mode, so the unwatched run's is used."""
+
+    def call(x, **options):
+        y = outputs.pop(0)
+        slope = (y != 0) / np.float32(1 - layer.rate) if hasattr(layer, "rate") else 1
+        return y + slope * (x - tf.stop_gradient(x))
+
+    layer.call = call
+
+
 @pytest.mark.parametrize(("name", "mode_name"), TABLE)
 def test_right_numbers_and_unchanged_training(tmp_path, name, mode_name):
     mode, recorded = MODES[mode_name], [0, 1, 3]
     watched, batches = prepare(name, mode)
     train(watched.model, batches, mode, tmp_path, tfs.at_steps(recorded))
     plain, _ = prepare(name, mode)
+    noisy = [path for path in ("drop", "noise") if path in plain.layers]
+    drawn = {path: tap(plain.layers[path]) for path in noisy}
     train(plain.model, batches, mode)
     for ours, theirs in zip(watched.model.variables, plain.model.variables, strict=True):
-        np.testing.assert_allclose(ours.numpy(), theirs.numpy(), rtol=0, atol=1e-6)
+        np.testing.assert_array_equal(ours.numpy(), theirs.numpy())
 
     assert steps(tmp_path) == recorded
     losses = summaries(tmp_path / "train")["loss"]
     reference, _ = prepare(name, mode)
-    if reference.forward is None:
-        return  # no second run can repeat its noise eagerly
+    for path in noisy * (mode.policy == "float32"):  # in 16 bits, Keras' own seeds repeat it
+        replay(reference.layers[path], drawn[path])
     for step, (loss, kinds) in enumerate(expected_tensors(reference, batches, mode)):
         if step not in recorded:
             continue

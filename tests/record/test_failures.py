@@ -11,8 +11,12 @@ from support.reference import by_name, rows, steps, summaries
 
 import tfsummaries as tfs
 from tfsummaries._record.host import compose, pooling, slots
-from tfsummaries._record.tf.capture import backend, parameters, recovery
+from tfsummaries._record.method import arrays
+from tfsummaries._record.tf.capture import parameters
 from tfsummaries._record.tf.kernels import dispatch, packing
+from tfsummaries._record.tf.steps import Steps
+from tfsummaries._record.tf.tripwire import Tripwire
+from tfsummaries._record.tf.twins import recovery, room
 
 MODES = {
     "eager": {},
@@ -21,14 +25,14 @@ MODES = {
     "grouped": {"run_eagerly": False, "steps_per_execution": 2},
     "grouped_xla": {"run_eagerly": False, "jit_compile": True, "steps_per_execution": 2},
 }
-# By the step on which each fails. Out of memory, "saving" makes the next step trace again.
+# By the step on which each fails.
 STAGES = {
+    1: (room, "shortfall", RuntimeError("asking")),
     2: (parameters.Snapshots, "take", RuntimeError("snapshot")),
     3: (parameters.Parameters, "measure", RuntimeError("weights")),
     4: (slots.Spec, "finish", RuntimeError("reading")),
     5: (compose.Composer, "compose", RuntimeError("composing")),
-    6: (recovery.Rollback, "save", MemoryError("saving")),
-    7: (packing, "pack", RuntimeError("tracing")),
+    8: (Tripwire, "marks", RuntimeError("looking")),
 }
 
 
@@ -64,22 +68,20 @@ def starve(monkeypatch, when=lambda wanted: True):
     monkeypatch.setattr(packing, "pack", greedy)
 
 
-def with_histograms(wanted):
-    return any("histogram" in forms for _, forms in wanted)
+def with_activations(wanted):
+    return any(item.entry.kind == "activation" for item, _ in wanted)
 
 
 @pytest.mark.parametrize("mode", MODES)
 def test_a_failure_at_each_stage(tmp_path, monkeypatch, mode):
-    """In a graph, the first step runs out of memory after it has written all its variables."""
-    starve(monkeypatch, with_histograms)
-    begun, begin = [], backend.Backend._begin
-    monkeypatch.setattr(backend.Backend, "_begin", lambda *a: begun.append(1) or begin(*a))
+    begun, begin = [], Steps._begin
+    monkeypatch.setattr(Steps, "_begin", lambda *a: begun.append(1) or begin(*a))
 
     def failing(step, real, error):
-        def call(*args):
+        def call(*args, **kwargs):
             if len(begun) - 1 == step:
                 raise error
-            return real(*args)
+            return real(*args, **kwargs)
 
         return call
 
@@ -87,20 +89,33 @@ def test_a_failure_at_each_stage(tmp_path, monkeypatch, mode):
         monkeypatch.setattr(owner, name, failing(step, getattr(owner, name), error))
     with pytest.warns(RuntimeWarning) as caught:
         state = trained(mode, watcher(tmp_path), epochs=3)
-    np.testing.assert_allclose(state, plain(mode, epochs=3), atol=1e-6)
+    np.testing.assert_array_equal(state, plain(mode, epochs=3))
     said = " ".join(str(w.message) for w in caught if w.category is RuntimeWarning)
-    unsaid = {str(error) for *_, error in STAGES.values() if f"Error: {error})" not in said}
-    assert unsaid == ({"saving"} if mode == "eager" else set()), said
-    assert {1, 8} <= set(steps(tmp_path, kind="update"))
-    assert 1 in steps(tmp_path, kind="activation")
-    if mode != "eager":
-        assert "histograms are not recorded" in said
-        assert not any(tag.startswith("weight/") for tag in summaries(tmp_path / "train"))
+    assert all(f"Error: {error})" in said for *_, error in STAGES.values()), said
+    assert {1, 8} <= set(steps(tmp_path, kind="update")) & set(steps(tmp_path, kind="activation"))
 
 
-@pytest.mark.parametrize("stage", [3, 4, 7])
-def test_an_eager_step_records_less_after_running_out_of_memory(tmp_path, monkeypatch, stage):
-    owner, name, _ = STAGES[stage]
+@pytest.mark.parametrize("mode", list(MODES)[1:])
+@pytest.mark.parametrize("stage", ["tracing", "running"])
+def test_a_twin_that_fails_leaves_the_weights_and_updates(tmp_path, monkeypatch, mode, stage):
+    """It runs out of memory only after it has written all its variables."""
+    if stage == "running":
+        starve(monkeypatch, with_activations)
+    else:
+        monkeypatch.setattr(recovery, "Rollback", None)
+    with pytest.warns(RuntimeWarning, match="activations.* not recorded") as caught:
+        state = trained(mode, watcher(tmp_path), epochs=3)
+    assert sum(w.category is RuntimeWarning for w in caught) == 1
+    np.testing.assert_array_equal(state, plain(mode, epochs=3))
+    kinds = {"weight", "update"} | ({"gradient"} if stage == "running" else set())
+    assert {row["kind"] for row in rows(tmp_path, step=2)} == kinds
+
+
+@pytest.mark.parametrize(
+    ("owner", "name"),
+    [(parameters.Parameters, "measure"), (slots.Spec, "finish"), (packing, "pack")],
+)
+def test_an_eager_step_records_less_after_running_out_of_memory(tmp_path, monkeypatch, owner, name):
     real = getattr(owner, name)
 
     def once(*args):
@@ -108,14 +123,14 @@ def test_an_eager_step_records_less_after_running_out_of_memory(tmp_path, monkey
         raise tf.errors.ResourceExhaustedError(None, None, "OOM")
 
     monkeypatch.setattr(owner, name, once)
-    with pytest.warns(RuntimeWarning, match="memory ran out.* histograms are not recorded"):
+    with pytest.warns(RuntimeWarning, match="memory ran out.* activations, their"):
         state = trained("eager", watcher(tmp_path))
-    np.testing.assert_allclose(state, plain("eager"), atol=1e-6)
-    assert {1, 2} <= set(steps(tmp_path, kind="activation"))
+    np.testing.assert_array_equal(state, plain("eager"))
+    assert {row["kind"] for row in rows(tmp_path, step=2)} == {"weight", "gradient", "update"}
 
 
 def test_an_evaluation_counts_each_batch_once(tmp_path, monkeypatch):
-    starve(monkeypatch, with_histograms)
+    starve(monkeypatch, with_activations)
     model = toy.model(run_eagerly=False)
     with pytest.warns(RuntimeWarning, match="memory ran out.* phase 'test'"):
         loss = model.evaluate(toy.X, toy.Y, 7, verbose=0, callbacks=[watcher(tmp_path)])
@@ -124,7 +139,7 @@ def test_an_evaluation_counts_each_batch_once(tmp_path, monkeypatch):
 
 def test_tf_keras_loses_no_batch(tmp_path, monkeypatch):
     tf_keras = pytest.importorskip("tf_keras")
-    starve(monkeypatch, with_histograms)
+    starve(monkeypatch, with_activations)
     model = tf_keras.Sequential([tf_keras.layers.Dense(1, kernel_initializer="zeros")])
     model.compile(tf_keras.optimizers.SGD(1.0), lambda labels, output: -labels * output)
     data = tf.data.Dataset.from_tensor_slices((np.ones((3, 1)), [1.0, 10.0, 100.0])).batch(1)
@@ -169,15 +184,15 @@ def test_only_the_function_that_failed_is_undone(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("stage", ["running", "reading"])
 def test_a_pass_that_lost_a_batch_gives_no_mean(tmp_path, monkeypatch, stage):
-    def once(*args, real=backend.Backend._read):
-        monkeypatch.setattr(backend.Backend, "_read", real)
+    def once(*args, real=Steps._read):
+        monkeypatch.setattr(Steps, "_read", real)
         raise RuntimeError(stage)
 
     if stage == "running":
-        starve(monkeypatch, with_histograms)
+        starve(monkeypatch, with_activations)
     else:
         monkeypatch.setattr(pooling, "_MOST_PENDING_BYTES", 0)
-        monkeypatch.setattr(backend.Backend, "_read", once)
+        monkeypatch.setattr(Steps, "_read", once)
     with pytest.warns(RuntimeWarning) as caught, tfs.Monitor(tmp_path, diagnose=False) as monitor:
 
         @monitor.watch
@@ -204,22 +219,52 @@ def test_a_pass_whose_last_batch_cannot_be_traced_gives_no_mean(tmp_path, monkey
     assert "loss" not in summaries(tmp_path / "validation")
 
 
-def test_seeded_noise_that_starts_again_is_reported(tmp_path, monkeypatch):
-    starve(monkeypatch)
-    step = tf.function(lambda: tfs.scalar("noise", tf.random.normal([], seed=1)))
-    with pytest.warns(RuntimeWarning) as caught:
-        tfs.Monitor(tmp_path, schedule=1).watch(step)()
-    assert any("draws their noise from the start" in str(w.message) for w in caught)
-
-
 def test_less_and_less_is_recorded(tmp_path, monkeypatch):
-    starve(monkeypatch, lambda wanted: any(i.entry.kind == "activation" for i, _ in wanted))
+    starve(monkeypatch, lambda wanted: any(i.entry.kind == "gradient" for i, _ in wanted))
     with pytest.warns(RuntimeWarning) as caught:
         state = trained("graph", watcher(tmp_path), epochs=3)
-    np.testing.assert_allclose(state, plain("graph", epochs=3), atol=1e-6)
+    np.testing.assert_array_equal(state, plain("graph", epochs=3))
     first, second = (str(w.message) for w in caught if w.category is RuntimeWarning)
-    assert "on histograms are not" in first and "on activations, their gradients" in second
-    assert {row["kind"] for row in rows(tmp_path, step=2)} == {"weight", "gradient", "update"}
+    assert "on activations, their gradients" in first and "on weights, gradients" in second
+    assert not rows(tmp_path, step=2) and 8 in summaries(tmp_path / "train")["loss"]
+
+
+@pytest.mark.parametrize("mode", ["eager", "graph", "xla"])
+def test_a_step_without_room_is_not_tried(tmp_path, monkeypatch, mode):
+    """A real shortage can abort the process, which nothing undoes."""
+    monkeypatch.setattr(room, "_memories", lambda: [(0, 10**9, 10**9)])
+    starve(monkeypatch, with_activations)
+    monkeypatch.setattr(recovery, "MOST_BYTES", 0)
+    with pytest.warns(RuntimeWarning, match="memory may be .* short"):
+        state = trained(mode, watcher(tmp_path), epochs=3)
+    np.testing.assert_array_equal(state, plain(mode, epochs=3))
+    assert not rows(tmp_path, step=8) and summaries(tmp_path / "train")["loss_mean"]
+
+
+def test_room_is_judged_by_the_limit_on_the_process():
+    resource = pytest.importorskip("resource")
+    if not (own := room._numbers("/proc/self/status", unit=1024)):
+        pytest.skip("only Linux tells")
+    before, sizes = resource.getrlimit(resource.RLIMIT_DATA), [("activation", 2**27)]
+    assert room.shortfall(sizes, 0, all_at_once=True, has_run=False) == 0
+    resource.setrlimit(resource.RLIMIT_DATA, (int(own["VmData"]) + 2**28, before[1]))
+    try:
+        assert room.shortfall(sizes, 0, all_at_once=True, has_run=False) > 2**27
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, before)
+
+
+def test_a_failure_of_numpy_inside_a_step_costs_only_its_record(tmp_path, monkeypatch):
+    def refuse(*given):
+        raise MemoryError
+
+    monkeypatch.setattr(arrays, "on_host", refuse)
+    monkeypatch.setattr(recovery, "MOST_BYTES", 0)
+    count = tf.Variable(0.0)
+    step = tf.function(lambda: tfs.histogram("wide", tf.fill([2, 2**20], count.assign_add(1.0))))
+    with pytest.warns(RuntimeWarning, match="MemoryError"):
+        tfs.Monitor(tmp_path, schedule=1).watch(step)()
+    assert count.numpy() == 1
 
 
 def test_replicas_and_variables_that_are_arguments_are_rolled_back(tmp_path, monkeypatch, mirrored):
@@ -243,14 +288,27 @@ def test_replicas_and_variables_that_are_arguments_are_rolled_back(tmp_path, mon
     assert (given.numpy(), shared.numpy()) == (1, 2)
 
 
-def test_a_batch_that_cannot_be_fetched_again_is_reported(tmp_path, monkeypatch):
-    starve(monkeypatch)
-    total, batches = tf.Variable(0, dtype=tf.int64), iter(tf.data.Dataset.range(1, 9))
-    step = tf.function(lambda: tfs.scalar("total", total.assign_add(next(batches))))
-    with pytest.warns(RuntimeWarning) as caught:
-        tfs.Monitor(tmp_path, schedule=1).watch(step)()
-    assert any("that batch was left out" in str(w.message) for w in caught)
-    assert total.numpy() == 2
+@pytest.mark.parametrize("effect", ["batch", "python", "noise"])
+def test_a_step_that_cannot_run_again_hands_nothing_to_numpy(tmp_path, monkeypatch, effect):
+    def drawn(watch):
+        batches, numbers = iter(tf.data.Dataset.range(9)), iter(range(9))
+        draw = {
+            "batch": lambda: next(batches),
+            "python": lambda: tf.reshape(tf.py_function(lambda: next(numbers), [], tf.int64), []),
+            "noise": lambda: tf.random.uniform([], 0, 99, tf.int64, seed=1),
+        }[effect]
+
+        @watch
+        @tf.function
+        def step():
+            return tfs.activation("wide", tf.fill([2, 2**20], tf.cast(draw(), tf.float32)))[0, 0]
+
+        return [float(step()) for _ in range(4)]
+
+    monkeypatch.setattr(tf, "numpy_function", None)
+    found = drawn(tfs.Monitor(tmp_path, schedule=2, diagnose=False).watch)
+    assert found == drawn(lambda step: step)
+    assert [row["mean"] for row in rows(tmp_path, name="wide")] == found[::2]
 
 
 def test_the_users_own_failure_is_not_run_twice(tmp_path):
@@ -276,6 +334,6 @@ def test_a_tpu_gets_weights_and_updates_and_one_warning(tmp_path):
     with pytest.warns(RuntimeWarning, match="TPUStrategy") as caught, TPUStrategy("CPU:0").scope():
         state = trained("graph", watcher(tmp_path), epochs=3, validation_data=(toy.X, toy.Y))
     assert sum(w.category is RuntimeWarning for w in caught) == 1
-    np.testing.assert_allclose(state, plain("graph", epochs=3), atol=1e-6)
+    np.testing.assert_array_equal(state, plain("graph", epochs=3))
     assert {row["kind"] for row in rows(tmp_path)} == {"weight", "update"}
     assert by_name(tmp_path, kind="update", step=2)["out/bias"]["l2_norm"] > 0

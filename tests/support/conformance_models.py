@@ -166,12 +166,12 @@ def recomputed(keras):
 
 def seeded(keras):
     members = keras.layers.Dense(4, name="fc1"), keras.layers.Dropout(0.4, seed=3, name="drop")
-    return dataclasses.replace(stack(keras, *members), forward=None)
+    return stack(keras, *members)
 
 
 def noisy(keras):
     noise = keras.layers.Lambda(lambda x: x + tf.random.normal(tf.shape(x), seed=3), name="noise")
-    return dataclasses.replace(stack(keras, keras.layers.Dense(4, name="fc1"), noise), forward=None)
+    return stack(keras, keras.layers.Dense(4, name="fc1"), noise)
 
 
 _CASES = (mlp, unbuilt, regularised, frozen, embedding, rnn, shared, residual, recomputed)

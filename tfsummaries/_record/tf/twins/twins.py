@@ -233,7 +233,7 @@ class Twins:
             raise _Refused(
                 f"it has run before, and a copy would repeat its seeded noise. {_ADVICE}"
             )
-        once = originals.has_effects(original)
+        once = gated or originals.has_effects(original)
         variant = replace(self._full if gated else variant, gated=gated, runs_once=once)
         self._tracing = variant
         try:
