@@ -70,7 +70,8 @@ def test_a_weighted_classifier_with_a_penalty(tmp_path, monkeypatch, target):
     output = tensors["output"]
     assert (output.layer, output.function, output.shape) == ("out", "softmax", (None, 3))
     assert output.linear_depth == 2
-    assert (rows[-1].layer_type, rows[-1].setting("momentum")) == ("SGD", "0.5")
+    (described,) = (row for row in rows if row.name.startswith("optimizer/"))
+    assert (described.layer_type, described.setting("momentum")) == ("SGD", "0.5")
 
     pooled = tables(tmp_path, "validation")[1]
     np.testing.assert_allclose(pooled["features/input"][2], X.astype("d").std(0), rtol=1e-3)
