@@ -108,8 +108,10 @@ def test_steps_that_are_not_due_run_the_untouched_function(tmp_path):
     )
     patched = (keras.Operation.__call__, tf.GradientTape.gradient, keras.metrics.Mean.result)
     toy.fit(model, quiet(tmp_path, schedule={("gradient", "scalar"): 4}), spy, epochs=20)
-    assert [f is not model.train_function for f in seen] == [n % 4 == 0 for n in range(60)]
-    assert len(traces) <= 3  # ours, twice for the optimizer's variables, and the original
+    # An epoch's first step also passes us, for its new iterator.
+    passed = [n % 4 == 0 or n % 3 == 0 for n in range(60)]
+    assert [f is not model.train_function for f in seen] == passed
+    assert len(traces) <= 3  # the original, twice for the optimizer's variables, and ours
     assert patched == (
         keras.Operation.__call__,
         tf.GradientTape.gradient,

@@ -26,9 +26,9 @@ def test_the_smallest_tensors_leave_the_step_up_to_a_total(tmp_path, monkeypatch
     monkeypatch.setattr(packing, "limits", lambda *given: (100, 150))
     reduced, on_host = [], dispatch.on_host
 
-    def spy(computation, tensors, level):
+    def spy(computation, tensors, *rest):
         reduced.append(tensors[0].shape[0])
-        return on_host(computation, tensors, level)
+        return on_host(computation, tensors, *rest)
 
     monkeypatch.setattr(dispatch, "on_host", spy)
     cases = {f"n{n}": RNG.normal(size=n).astype("f") for n in (101, 90, 80, 60)}
@@ -126,7 +126,7 @@ def test_gradients_are_summed_over_replicas_once(tmp_path, monkeypatch, mirrored
 
     monkeypatch.setattr(tf.distribute.ReplicaContext, "all_reduce", spy)
     tfs.Monitor(tmp_path, layer, optimizer).watch(tf.function(lambda: mirrored.run(on_replica)))()
-    assert sums == [2, 2]  # a kernel and a bias, from each replica
+    assert sums == [2, 2] * 2  # a kernel and a bias, from each replica, in each of two graphs
     (bias,) = (row for name, row in by_name(tmp_path, kind="gradient").items() if "bias" in name)
     assert bias["max"] == 2 * len(toy.X)
     np.testing.assert_allclose(layer.bias.numpy(), -0.01 * 2 * len(toy.X), rtol=1e-6)

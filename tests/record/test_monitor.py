@@ -157,7 +157,7 @@ def test_streams_are_pooled_and_written_once(tmp_path):
     sequences[..., 0], sequences[:16, :, 1] = 0, 0
     broken = sequences.copy()
     broken[9, 0, 2] = np.nan
-    monitor = tfs.Monitor(tmp_path)
+    monitor = tfs.Monitor(tmp_path, evaluation_batches="all")
 
     @monitor.watch
     @tf.function(input_signature=[tf.TensorSpec([None, 3, 4])])

@@ -68,9 +68,10 @@ def test_a_variable_initialised_from_the_data(tmp_path):
             made.append(tf.Variable(tf.reduce_max(x)))
         tfs.scalar("rest", made[0] - tf.reduce_max(x))
 
-    step(X)
+    with pytest.warns(RuntimeWarning, match="its value from the data"):
+        step(X)
     step(X * 0)
-    assert summaries(tmp_path / "train")["rest"] == {0: 0, 1: toy.X.max()}
+    assert summaries(tmp_path / "train")["rest"] == {1: toy.X.max()}
 
 
 def test_noise_that_begins_on_a_resting_step_is_not_replayed(tmp_path):

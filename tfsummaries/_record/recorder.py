@@ -321,7 +321,7 @@ class Recorder:
 
         def conclude(read: Any, result: object) -> None:
             with self.guard("pool an evaluation pass"):
-                evaluation.pool.defer(read, due)
+                evaluation.pool.defer(lambda: read(due), read.nbytes)
 
         return _Order(key, Wanted(due, everything, evaluating=True), conclude)
 

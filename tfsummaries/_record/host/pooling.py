@@ -1,9 +1,8 @@
 """Measurements of several batches or replicas, joined as if they were one batch."""
 
 import collections
-import itertools
-from collections.abc import Iterable, Sequence
-from typing import Any, Protocol, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -13,7 +12,6 @@ from tfsummaries._core.statistics import EXAMPLES, TABLE, weighted_mean
 from tfsummaries._core.task import pool_moments
 from tfsummaries._record.host import grids
 from tfsummaries._record.host.measurement import AT, COLUMNS, Measurement, Measures
-from tfsummaries._record.plan.selections import Due
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -23,31 +21,18 @@ _MOST_PENDING = 64
 _MOST_PENDING_BYTES = 2**24
 
 
-class Unread(Protocol):
-    """The numbers of a batch, still on the device."""
-
-    @property
-    def nbytes(self) -> int: ...
-
-    @property
-    def outline(self) -> object:
-        """Equal for batches that can be read together."""
-
-    def __call__(self, due: Due, *others: Any) -> Measurement: ...
-
-
 class Pool:
     """Joins any number of measurements in bounded memory, many at a time."""
 
     def __init__(self) -> None:
-        self._unread: list[tuple[Unread, Due]] = []
+        self._unread: list[Callable[[], Measurement]] = []
         self._pending: list[Measurement] = []
         self._unread_bytes = self._bytes = 0
 
-    def defer(self, batch: Unread, due: Due) -> None:
+    def defer(self, read: Callable[[], Measurement], nbytes: int) -> None:
         """Leave a batch's numbers on the device, since to read them is to wait for it."""
-        self._unread.append((batch, due))
-        self._unread_bytes += batch.nbytes
+        self._unread.append(read)
+        self._unread_bytes += nbytes
         if self._unread_bytes > _MOST_PENDING_BYTES:
             self._read()
 
@@ -63,10 +48,9 @@ class Pool:
 
     def _read(self) -> None:
         unread, self._unread, self._unread_bytes = self._unread, [], 0
-        for (_, due), group in itertools.groupby(unread, lambda pair: (pair[0].outline, pair[1])):
-            first, *others = (batch for batch, _ in group)
+        for read in unread:
             try:
-                self.add(first(due, *others))
+                self.add(read())
             except Exception:
                 self.add(Measurement(whole=False))
                 raise

@@ -7,7 +7,6 @@ lies where in that. Here payloads become measurements.
 
 import collections
 import dataclasses
-import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -47,7 +46,6 @@ class Source:
     members: list[tuple[int, int]]  # each by its stream in the payload, and its place in that
     start: int  # where its first result goes in the vector
     width: int  # 0 for a result that stays apart: an image, traces, or figures of the task
-    joins: bool  # its members are small batches, which can be laid end to end and measured once
 
 
 @dataclasses.dataclass
@@ -75,13 +73,6 @@ class Spec:
     size: int  # of the vector
     joined_streams: int
     fixed_work: bool  # whether the step computes some of it even where that is not due
-
-    def end_to_end(self, payloads: Sequence[Payload]) -> Payload:
-        """One payload for several, as far as the sources that join are concerned."""
-        joined = list(payloads[0])
-        for at in {at for source in self.sources if source.joins for _, at in source.members}:
-            joined[at] = np.concatenate([np.asarray(payload[at]) for payload in payloads])
-        return joined
 
     def finish(self, payload: Payload, needed: dict[int, bool]) -> tuple[Array, Results]:
         """`needed` has the sources to finish, and whether each is to have its histogram."""
@@ -115,45 +106,10 @@ class PayloadReader:
     """How to read the payloads of the functions that ran in one step; built once, used often."""
 
     def __init__(self, specs: Sequence[Spec], due: Due | None = None) -> None:
-        self._specs, self._placed = specs, list(_place(specs, due))
+        self._specs, placed = specs, list(_place(specs, due))
         self.calls = collections.Counter(  # of each layer
-            p.row.layer
-            for p in self._placed
-            if p.slot.entry.tensor[:2] == (schema.STATS, "activation")
+            p.row.layer for p in placed if p.slot.entry.tensor[:2] == (schema.STATS, "activation")
         )
-
-    def read(self, *batches: Sequence[Payload]) -> Measurement:
-        """Several batches are pooled. Their tensors must agree in shape beyond the first axis."""
-        if len(batches) == 1:
-            return self._whole.read(batches[0])
-        joining, others = self._split
-        laid = [
-            spec.end_to_end(payloads) for spec, *payloads in zip(self._specs, *batches, strict=True)
-        ]
-        return pooling.pool([joining.read(laid), *(map(others.read, batches) if others else ())])
-
-    @functools.cached_property
-    def _whole(self) -> "_SlotReader":
-        return _SlotReader(self._specs, self._placed)
-
-    @functools.cached_property
-    def _split(self) -> tuple["_SlotReader", "_SlotReader | None"]:
-        def joins(p: _Placed) -> bool:
-            own = p.slot.sources
-            return len(own) == 1 and self._specs[p.piece].sources[own[0]].joins
-
-        # A table is read in one way or the other as a whole, which keeps its rows in order.
-        apart = {p.slot.entry.tensor[:2] for p in self._placed if not joins(p)}
-        groups: dict[bool, list[_Placed]] = {True: [], False: []}
-        for p in self._placed:
-            groups[p.slot.entry.tensor[:2] not in apart].append(p)
-        others = _SlotReader(self._specs, groups[False]) if groups[False] else None
-        return _SlotReader(self._specs, groups[True]), others
-
-
-class _SlotReader:
-    def __init__(self, specs: Sequence[Spec], placed: list[_Placed]) -> None:
-        self._specs = specs
         self._needed: list[dict[int, bool]] = [{} for _ in specs]
         parts = collections.defaultdict(list)
         for p in placed:

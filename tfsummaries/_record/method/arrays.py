@@ -33,10 +33,6 @@ class Computation(Protocol):
     @property
     def results(self) -> int: ...
 
-    @property
-    def joins(self) -> bool:
-        """Whether batches laid end to end give what pooling their results would."""
-
     def __hash__(self) -> int: ...
 
 

@@ -20,10 +20,6 @@ class Figures:
     settings: tuple[Any, ...] = ()
     results = 1
 
-    @property
-    def joins(self) -> bool:
-        return self.function is not constant_loss  # each batch has its own medians
-
     def reduce(self, xp: Arrays, *tensors: Any) -> Partials:
         return self.function(xp, tensors[0], tensors[1] if tensors[1:] else None, *self.settings)
 

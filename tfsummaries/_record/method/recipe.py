@@ -34,10 +34,6 @@ class Recipe:
     def results(self) -> int:
         return 1 + len(self.vectors)
 
-    @property
-    def joins(self) -> bool:
-        return not self.second
-
     def covers(self, other: "Recipe") -> bool:
         return self.histogram >= other.histogram and set(self.further) >= set(other.further)
 

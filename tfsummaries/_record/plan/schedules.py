@@ -78,7 +78,8 @@ def measured_batches(first: int | None, length: int | None) -> Sequence[int]:
         return range(first)
     if length:
         return sorted({number * length // _SAMPLE for number in range(_SAMPLE)})
-    return [max(number, round(1.6**number) - 1) for number in range(_SAMPLE)]
+    half = _SAMPLE // 2  # where the end is not known, the gaps double from here on
+    return [*range(half), *(half << number for number in range(half))]
 
 
 def powers_of_two(then_every: int | Literal["epoch"] | None = None) -> Callable[[int], bool]:

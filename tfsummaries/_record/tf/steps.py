@@ -53,27 +53,16 @@ class Step:
 class Reading:
     """The numbers of a step that has ended, still on the device."""
 
-    read: Callable[[list[list[Piece]], Due], Measurement]
+    read: Callable[[Due], Measurement]
     pieces: list[Piece]
-    whole: bool
 
-    def __call__(self, due: Due, *others: "Reading") -> Measurement:
-        """Pooled with those of further batches of the same `outline`."""
-        measurement = self.read([reading.pieces for reading in (self, *others)], due)
-        measurement.whole &= all(reading.whole for reading in (self, *others))
-        return measurement
-
-    @functools.cached_property
-    def _shapes(self) -> list[tuple[tuple[int, ...], int]]:
-        return [(tuple(x.shape), x.dtype.size) for piece in self.pieces for x in piece.payload]
-
-    @property
-    def outline(self) -> object:
-        return [piece.spec for piece in self.pieces], [shape[1:] for shape, _ in self._shapes]
+    def __call__(self, due: Due) -> Measurement:
+        return self.read(due)
 
     @property
     def nbytes(self) -> int:
-        return sum(_BYTES_OF_A_HANDLE + math.prod(shape) * size for shape, size in self._shapes)
+        payload = (x for piece in self.pieces for x in piece.payload)
+        return sum(_BYTES_OF_A_HANDLE + math.prod(x.shape) * x.dtype.size for x in payload)
 
 
 class Steps:
@@ -188,12 +177,12 @@ class Steps:
             if first:
                 self._report_names(active.variant, twins)
 
-        def read(batches: list[list[Piece]], selected: Due) -> Measurement:
+        def read(selected: Due) -> Measurement:
             with self._or_less(twins):
-                return self._read(batches, moving, selected)
+                return dataclasses.replace(self._read(pieces, moving, selected), whole=whole)
             return Measurement(whole=False)
 
-        return Reading(read, pieces, whole)
+        return Reading(read, pieces)
 
     @contextlib.contextmanager
     def _or_less(self, twins: Twins) -> Iterator[None]:
@@ -204,19 +193,16 @@ class Steps:
             if not twins.cut_back(self.context.guard, f"memory ran out ({summary_of(error)})"):
                 raise
 
-    def _read(
-        self, batches: list[list[Piece]], moving: MovingStatistics | None, due: Due
-    ) -> Measurement:
+    def _read(self, pieces: list[Piece], moving: MovingStatistics | None, due: Due) -> Measurement:
         """This worker's share of what is due. What all replicas have in common is the chief's."""
-        chief = self.cluster.is_chief
-        pieces, replicas = batches[0], collections.defaultdict(list)
-        for number, piece in enumerate(pieces):
+        chief, replicas = self.cluster.is_chief, collections.defaultdict(list)
+        for piece in pieces:
             if chief or piece.replica is not None:
-                replicas[piece.replica or 0].append(number)
+                replicas[piece.replica or 0].append(piece)
         readers, parts = [], []
         for own in replicas.values():
-            readers.append(self._reader(tuple(pieces[n].spec for n in own), due))
-            parts.append(readers[-1].read(*([batch[n].payload for n in own] for batch in batches)))
+            readers.append(self._reader(tuple(piece.spec for piece in own), due))
+            parts.append(readers[-1].read([piece.payload for piece in own]))
         measurement = pooling.pool(parts)
         measurement.left_out = frozenset() if due.backbone else self.context.backbone
         if moving and chief and measurement.stats("activation"):

@@ -188,7 +188,7 @@ def add_summed(
             sums = replicas.all_reduce("SUM", [found[number].value for number in present])
         # Only the first replica's sums are read, but NCCL waits for every replica to take part.
         if graph := private.current_graph():
-            graph.control_outputs += [x.op for x in tf.nest.flatten(sums, expand_composites=True)]
+            graph.control_outputs.append(tf.group(sums))
         for number, total in zip(present, sums, strict=True):
             found[number] = replace(found[number], value=total)
     if shared := capture.shared_collector():

@@ -50,10 +50,6 @@ class RunningLayer:
 
     layer: Any
     path: str | None
-    # For a Functional model: how often each operation has run in it, and the merges' tensors.
-    occurrences: collections.Counter[int] = dataclasses.field(default_factory=collections.Counter)
-    sites: dict[tuple[int, int], list[Any]] = dataclasses.field(default_factory=dict)
-    found: dict[int, tf.Tensor] = dataclasses.field(default_factory=dict)
     # For the sums in its own code: where in the flow it began, and where each sublayer ran.
     start: int = 0
     searched: bool = False

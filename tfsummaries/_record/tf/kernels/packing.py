@@ -83,11 +83,6 @@ class _Job:
     number: int = 0
     in_backbone: bool = False
 
-    @property
-    def joins(self) -> bool:
-        batches = self.kind in schema.ACTIVATION_KINDS and all(x.shape.rank for x in self.tensors)
-        return batches and self.computation is not None and self.computation.joins
-
 
 def limits(x: tf.Tensor, target: Target, evaluating: bool) -> tuple[int, int]:
     """The most elements that may leave the step as they are: in one tensor, and in all."""
@@ -233,7 +228,7 @@ class _Payload:
                 read, members = _reader(job.computation), self._keep(job.tensors)
             else:
                 read, members = self._reduce(job, job.computation, targets[job], pacing)
-            sources.append(Source(read, members, job.start, job.width, job in small and job.joins))
+            sources.append(Source(read, members, job.start, job.width))
         pacing.apply()
         payload = [x for _, x in self._loose.values()]
         for parts in self._joined.values():

@@ -24,6 +24,7 @@ from tfsummaries._record.tf.twins import likeness, originals, recovery, room
 
 _MOST_VARIANTS = 6
 _BORROWED_USES = 32  # of a variant that computes more than is due, before a new trace pays off
+_TENSORS = (tf.Tensor, np.ndarray, np.generic, tf.__internal__.CompositeTensor)
 _ADVICE = "Compile the model again, or make a new tf.function, before monitoring"
 
 
@@ -106,7 +107,11 @@ class Twins:
         self.compiled |= private.is_compiled(function)
         original, initialises = originals.trace(active.context, function, args, kwargs)
         if initialises:  # it gives new variables their values, and no other graph does
-            active.whole = False
+            active.whole, active.context.offered = False, True
+            active.context.guard.warn(
+                "the inside of this step is not recorded, since it gives a new variable its value "
+                "from the data. That of later steps is."
+            )
             return original(*args, **kwargs)
         if frame is not active.eager:
             twin = self._prepare(active, function, original, arguments)
@@ -276,16 +281,16 @@ def _by_gated_twins(function: Any, run: Callable[..., Any], /, *args: Any, **kwa
 
 def _as_traced(function: Any, original: Any, arguments: Any) -> Any:
     """With the shapes of the original's graph, which may serve several. Rounding depends on it."""
+    if function.input_signature:
+        return arguments
     bound = function.function_type.bind(*arguments[0], **arguments[1])
     arguments = bound.args, bound.kwargs
     wanted = tf.nest.flatten(original.structured_input_signature)
-    types = (tf.Tensor, np.ndarray, tf.__internal__.CompositeTensor)
     specs = [spec for spec in wanted if isinstance(spec, tf.TypeSpec)]
     leaves = tf.nest.flatten(arguments)
-    places = [number for number, leaf in enumerate(leaves) if isinstance(leaf, types)]
+    places = [number for number, leaf in enumerate(leaves) if isinstance(leaf, _TENSORS)]
     for place, spec in zip(places, specs, strict=False):
-        leaf, is_state = leaves[place], isinstance(spec, tf.data.IteratorSpec)
-        if not (is_state or isinstance(leaf, tf.Variable)) and spec.is_compatible_with(leaf):
+        if not isinstance(leaves[place], (tf.Variable, tf.data.Iterator)):
             leaves[place] = spec
     return tf.nest.pack_sequence_as(arguments, leaves)
 
