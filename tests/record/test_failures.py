@@ -16,7 +16,7 @@ from tfsummaries._record.tf.capture import parameters
 from tfsummaries._record.tf.kernels import dispatch, packing
 from tfsummaries._record.tf.steps import Steps
 from tfsummaries._record.tf.tripwire import Tripwire
-from tfsummaries._record.tf.twins import recovery, room
+from tfsummaries._record.tf.twins import likeness, rehearsal, room
 
 MODES = {
     "eager": {},
@@ -102,7 +102,7 @@ def test_a_twin_that_fails_leaves_the_weights_and_updates(tmp_path, monkeypatch,
     if stage == "running":
         starve(monkeypatch, with_activations)
     else:
-        monkeypatch.setattr(recovery, "Rollback", None)
+        monkeypatch.setattr(likeness, "are_alike", None)
     with pytest.warns(RuntimeWarning, match="activations.* not recorded") as caught:
         state = trained(mode, watcher(tmp_path), epochs=3)
     assert sum(w.category is RuntimeWarning for w in caught) == 1
@@ -213,7 +213,7 @@ def test_a_pass_whose_last_batch_cannot_be_traced_gives_no_mean(tmp_path, monkey
         step = monitor.watch(tf.function(lambda x: tfs.scalar("loss", tf.reduce_mean(x))))
         with monitor.evaluation("validation"):
             step(tf.ones(8))
-            monkeypatch.setattr(recovery, "Rollback", None)
+            monkeypatch.setattr(likeness, "are_alike", None)
             step(tf.zeros(4))
     assert any("are left out" in str(w.message) for w in caught)
     assert "loss" not in summaries(tmp_path / "validation")
@@ -234,7 +234,7 @@ def test_a_step_without_room_is_not_tried(tmp_path, monkeypatch, mode):
     """A real shortage can abort the process, which nothing undoes."""
     monkeypatch.setattr(room, "_memories", lambda: [(0, 10**9, 10**9)])
     starve(monkeypatch, with_activations)
-    monkeypatch.setattr(recovery, "MOST_BYTES", 0)
+    monkeypatch.setattr(rehearsal, "MOST_BYTES", 0)
     with pytest.warns(RuntimeWarning, match="memory may be .* short"):
         state = trained(mode, watcher(tmp_path), epochs=3)
     np.testing.assert_array_equal(state, plain(mode, epochs=3))
@@ -259,7 +259,7 @@ def test_a_failure_of_numpy_inside_a_step_costs_only_its_record(tmp_path, monkey
         raise MemoryError
 
     monkeypatch.setattr(arrays, "on_host", refuse)
-    monkeypatch.setattr(recovery, "MOST_BYTES", 0)
+    monkeypatch.setattr(rehearsal, "MOST_BYTES", 0)
     count = tf.Variable(0.0)
     step = tf.function(lambda: tfs.histogram("wide", tf.fill([2, 2**20], count.assign_add(1.0))))
     with pytest.warns(RuntimeWarning, match="MemoryError"):

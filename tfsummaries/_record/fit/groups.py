@@ -14,9 +14,10 @@ import keras
 import tensorflow as tf
 
 from tfsummaries._record.model import keras_private, optimizers, versions
+from tfsummaries._record.tf import private
 from tfsummaries._record.tf.capture import state
 from tfsummaries._record.tf.capture.context import Context
-from tfsummaries._record.tf.twins import likeness, originals
+from tfsummaries._record.tf.twins import graphs, likeness, originals
 
 
 def size(model: Any) -> int:
@@ -50,11 +51,18 @@ def run(model: Any, name: str, iterator: Any, watcher: Watcher) -> Any:
     original, count = getattr(model, name), size(model)
     known = vars(original).setdefault("_tfsummaries_parts", {})
     if count == 1 and not known:
-        return watcher.run(original, functools.partial(original, iterator))
+        return watcher.run(original, _one_batch(model, original, iterator))
     if (key := repr(iterator.element_spec)) not in known:
         known[key] = (_TfKerasParts if versions.is_tf_keras(model) else _Parts)(model, name)
         known[key].prepare(iterator, watcher.context)
     return known[key].run(iterator, count, watcher)
+
+
+def _one_batch(model: Any, function: Any, iterator: Any) -> Callable[[], Any]:
+    """tf-keras takes the batch inside its graph, and a rehearsal needs the same one."""
+    if not (versions.is_tf_keras(model) and isinstance(iterator, tf.data.Iterator)):
+        return functools.partial(function, iterator)
+    return lambda: function(private.repeating(iterator) if state.current() else iterator)
 
 
 class _Parts:
@@ -75,7 +83,7 @@ class _Parts:
             single = originals.trace(context, self._single, specs, {})[0]
             self._loop = tf.function(functools.partial(_loop, single), autograph=False)
             self._logs = single.structured_outputs
-            if originals.is_seeded(single):
+            if graphs.State(single.name).is_seeded:
                 loop = inspect.getclosurevars(self._original).nonlocals["multi_step_on_iterator"]
                 is_unrolled = self._model.unrolled_steps_per_execution > 1
                 self._take_over(not (is_unrolled or loop.experimental_get_tracing_count()))
@@ -146,30 +154,38 @@ class _TfKerasParts(_Parts):
     """tf-keras traces its step inside the loop, so one for a single batch is a new trace."""
 
     def prepare(self, iterator: Any, context: Context) -> None:
+        if self._is_eager:
+            self._single = self._for_one_batch()
+            return
+        loop = originals.trace(context, self._original, [iterator], {})[0]
+        with originals.state_before(context.model, self._original, loop).replayed():
+            # AutoGraph traces a loop's body twice, and layers count their seeds up each time.
+            for _ in range(2):
+                self._single = self._for_one_batch()
+                single = originals.trace(context, self._single, [iterator], {})[0]
+                if is_faithful := likeness.repeats(loop, single):
+                    break
+        self._is_faithful = is_faithful
+        if graphs.State(single.name).is_seeded:
+            self._take_over(is_faithful and not originals.past_of(loop).has_run)
+        originals.past_of(loop).has_run = True
+
+    def _for_one_batch(self) -> Any:
         model, count = self._model, size(self._model)
-        if not self._is_eager:
-            loop = originals.trace(context, self._original, [iterator], {})[0]
         model.steps_per_execution.assign(1)
         try:
-            self._single = getattr(model, f"make_{self._name}")(force=True)
+            return getattr(model, f"make_{self._name}")(force=True)
         finally:
             model.steps_per_execution.assign(count)
             vars(model)[self._name] = self._original
             if self._name == "train_function":
                 vars(model)["train_tf_function"] = self._original  # for its TensorBoard callback
-        if not self._is_eager:
-            with originals.state_before(context.model, self._original, loop).replayed():
-                single = originals.trace(context, self._single, [iterator], {})[0]
-            self._is_faithful = likeness.repeats(loop, single)
-            if originals.is_seeded(single):
-                self._take_over(self._is_faithful and not originals.past_of(loop).has_run)
-            originals.past_of(loop).has_run = True
 
     def _can_loop(self, iterator: Any) -> bool:
         return not self._is_seeded
 
     def _next(self, iterator: Any) -> Callable[[], Any]:
-        return functools.partial(self._single, iterator)
+        return _one_batch(self._model, self._single, iterator)
 
     def _together(self, iterator: Any, wanted: int, rested: Any) -> tuple[int, Any]:
         model, count = self._model, size(self._model)

@@ -25,9 +25,9 @@ _op_definition = borrow("tensorflow.python.framework.op_def_registry:get")
 _in_xla = borrow("tensorflow.python.ops.control_flow_util:GraphOrParentsInXlaContext")
 _in_save_context = borrow("tensorflow.python.saved_model.save_context:in_save_context")
 _summaries = borrow("tensorflow.python.ops.summary_ops_v2:_summary_state")
-_dependencies = borrow("tensorflow.python.framework.auto_control_deps_utils")
 _eager_api = borrow("tensorflow.python.pywrap_tfe")
 _session_api = borrow("tensorflow.python.client.pywrap_tf_session")
+_types = borrow("tensorflow.python.eager.polymorphic_function.function_type_utils")
 _tracing = borrow("tensorflow.python.eager.polymorphic_function.tracing_compilation")
 TRACING = _tracing, "_create_concrete_function"  # each trace of a `tf.function` goes through it
 # The second is what a variable made inside a `tf.function` is, such as an optimizer's state.
@@ -173,9 +173,34 @@ def function_def(name: str) -> Any:
     return _context().get_function_def(name)
 
 
+def register(function: Any) -> Callable[[], None]:
+    """Make a `FunctionDef` callable by its name. Returns what removes it."""
+    _context().add_function_def(function)
+    return functools.partial(_context().remove_function, function.signature.name)
+
+
+def flat_inputs(concrete: Any, args: Any, kwargs: Any) -> list[tf.Tensor]:
+    """What the graph gets on this call: the arguments' tensors, then those that it captured."""
+    bound = _types.canonicalize_function_inputs(args, kwargs, concrete.function_type)
+    return [*concrete.function_type.unpack_inputs(bound), *concrete.captured_inputs]
+
+
+def call_as(concrete: Any, name: str, inputs: list[tf.Tensor]) -> Any:
+    """Run the function of this name, which has the signature of `concrete`."""
+    outputs = _context().call_function(name.encode(), inputs, len(concrete.outputs))
+    return concrete.function_type.pack_output(outputs or [])
+
+
 def call_quickly(concrete: Any) -> tf.Tensor:
     """For one result and no arguments. It skips the half of a call that is spent in Python."""
     return _context().call_function(concrete.name, concrete.captured_inputs, 1)[0]
+
+
+def repeating(iterator: Any) -> Any:
+    """An iterator of the same type that gives this one's next batch again and again."""
+    again = iter(tf.data.Dataset.from_tensors(iterator.get_next()).repeat())
+    again._element_spec, again.repeats_its_batch = iterator.element_spec, True
+    return again
 
 
 @functools.cache
@@ -199,18 +224,6 @@ def is_compiled(function: Any) -> bool:
 def in_vectorized_map(graph: tf.Graph) -> bool:
     """Its body is traced into the caller's graph, for one iteration that never runs."""
     return any(scope.startswith("loop_body") for scope in graph.get_name_scope().split("/"))
-
-
-def written_resources(concrete: Any) -> dict[int, tf.Tensor]:
-    """The handles, by id, of the variables and other resources that a function may change."""
-    graph = concrete.graph
-    read_only = _dependencies.get_read_only_resource_input_indices_graph(graph)
-    written = {id(x) for n, x in enumerate(graph.inputs) if n not in read_only}
-    return {
-        id(outside): outside
-        for outside, inside in zip(graph.external_captures, graph.internal_captures, strict=True)
-        if inside.dtype == tf.resource and id(inside) in written
-    }
 
 
 def variable_dtype(handle: tf.Tensor) -> tf.DType | None:

@@ -30,7 +30,7 @@ from tfsummaries._record.tf.capture.parameters import Parameters
 from tfsummaries._record.tf.capture.state import Capture, Piece, Variant
 from tfsummaries._record.tf.files import files_for
 from tfsummaries._record.tf.tripwire import Tripwire
-from tfsummaries._record.tf.twins import recovery
+from tfsummaries._record.tf.twins import room
 from tfsummaries._record.tf.twins.twins import Twins
 
 _WALK_TASK = "look through the model"
@@ -189,7 +189,7 @@ class Steps:
         """Where memory runs out in here, the part is lost, and later steps record less."""
         try:
             yield
-        except recovery.OUT_OF_MEMORY as error:
+        except room.OUT_OF_MEMORY as error:
             if not twins.cut_back(self.context.guard, f"memory ran out ({summary_of(error)})"):
                 raise
 
@@ -245,7 +245,7 @@ class Steps:
         if not variant.evaluating:
             self._parameters.note_collections()
         unknown = context.options.plan.names_first_used_in(phase) - context.collections
-        if unknown and context.offered:
+        if unknown and context.collections:
             known = ", ".join(sorted(context.collections))
             context.guard.warn(
                 f"schedule names {', '.join(map(repr, sorted(unknown)))}, which nothing belongs "

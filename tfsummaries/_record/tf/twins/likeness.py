@@ -11,8 +11,8 @@ from typing import Any
 import tensorflow as tf
 
 from tfsummaries._record.tf import private
+from tfsummaries._record.tf.twins import graphs
 
-_CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 # Each trace numbers or words these anew.
 _ARBITRARY_ATTRIBUTES = ("token", "shared_name")
 _ONE_TELLING_INPUT = ("Assert", "CollectiveReduceV2", "CollectiveGatherV2")
@@ -22,7 +22,7 @@ Hashes = tuple[list[bytes], set[bytes]]  # of a function's results, and of its e
 
 def are_alike(original: Any, twin: Any) -> bool:
     """For two concrete functions. The twin has further results behind the original's."""
-    if private.written_resources(original).keys() != private.written_resources(twin).keys():
+    if _written(original) != _written(twin):
         return False
     (results, effects), (own_results, own_effects) = map(_of_concrete, (original, twin))
     return own_results[: len(results)] == results and effects <= own_effects
@@ -33,15 +33,19 @@ def repeats(loop: Any, single: Any) -> bool:
     return _of_concrete(single)[1] <= _of_concrete(loop)[1]
 
 
-def bodies_of(node: Any) -> list[str]:
-    """The functions that a call, a branch or a loop runs."""
-    values = (value for _, value in sorted(node.attr.items()))
-    return [f.name for value in values for f in (value.func, *value.list.func) if f.name]
+def _written(concrete: Any) -> set[int]:
+    """The variables that it may change, by the id of each one's handle."""
+    inputs, outside = concrete.graph.inputs, _captures(concrete.graph)
+    numbers = graphs.written_inputs(concrete.function_def)
+    return {id(outside.get(id(inputs[number]))) for number in numbers}
+
+
+def _captures(graph: Any) -> dict[int, tf.Tensor]:
+    return dict(zip(map(id, graph.internal_captures), graph.external_captures, strict=True))
 
 
 def _of_concrete(concrete: Any) -> Hashes:
-    graph = concrete.graph
-    outside = dict(zip(map(id, graph.internal_captures), graph.external_captures, strict=True))
+    graph, outside = concrete.graph, _captures(concrete.graph)
     deferred = set(map(id, graph.deferred_internal_captures))
 
     def of_input(number: int, x: tf.Tensor) -> bytes:
@@ -69,9 +73,9 @@ def _of_function(function: Any, inputs: Sequence[bytes]) -> Hashes:
             return calls[name][0][int(output.rpartition(":")[2])]
         return _hash(hashes[name], output)
 
-    for node in _inputs_first(nodes):
+    for node in graphs.inputs_first(nodes, nodes):
         given = [of_value(reference) for reference in node.input if reference[0] != "^"]
-        if node.op in _CALLS:
+        if node.op in graphs.CALLS:
             calls[node.name] = _of_function(private.function_def(node.attr["f"].func.name), given)
         elif node.op in _ONE_TELLING_INPUT:
             hashes[node.name] = _hash(node.op, given[0])
@@ -79,7 +83,7 @@ def _of_function(function: Any, inputs: Sequence[bytes]) -> Hashes:
             # A loop's body gets the values of its first turn; a branch, those after the test.
             inner = [
                 _of_function(body, given[len(given) - len(body.signature.input_arg) :])
-                for body in map(private.function_def, bodies_of(node))
+                for body in map(private.function_def, graphs.bodies_of(node))
             ]
             parts = [(results, sorted(own)) for results, own in inner]
             hashes[node.name] = _hash(node.op, node.device, *_attributes(node), *parts, *given)
@@ -87,19 +91,6 @@ def _of_function(function: Any, inputs: Sequence[bytes]) -> Hashes:
     for name in _needed_for_their_effects(function, nodes):
         effects |= calls[name][1] if name in calls else {hashes[name]}
     return [of_value(function.ret[a.name]) for a in function.signature.output_arg], effects
-
-
-def _inputs_first(nodes: dict[str, Any]) -> Iterator[Any]:
-    """Without recursion, since a graph can be thousands of ops deep."""
-    done, waiting = set(), list(reversed(nodes))
-    while waiting:
-        node = nodes[waiting[-1]]
-        sources = (reference.partition(":")[0] for reference in node.input if ":" in reference)
-        if missing := [name for name in sources if name not in done]:
-            waiting += missing
-        elif waiting.pop() not in done:
-            done.add(node.name)
-            yield node
 
 
 def _needed_for_their_effects(function: Any, nodes: dict[str, Any]) -> set[str]:

@@ -1,4 +1,7 @@
-"""Whether memory has room for a recorded step. Running out cannot be undone, so we ask first."""
+"""Whether memory has room for a recorded step, and what is given up where it has not.
+
+Running out can end the process, so we ask first.
+"""
 
 import math
 import pathlib
@@ -7,9 +10,17 @@ from collections.abc import Iterable, Iterator
 
 import tensorflow as tf
 
-from tfsummaries._core.schema import ACTIVATION_KINDS
+from tfsummaries._core.schema import ACTIVATION_KINDS, WEIGHT_KINDS
+from tfsummaries._record.guard import Guard
+from tfsummaries._record.plan.selections import Due
 from tfsummaries._record.tf import private
 
+OUT_OF_MEMORY = (tf.errors.ResourceExhaustedError, MemoryError)
+# What is given up, in this order, and its name in the warning.
+_CUTS = (
+    (ACTIVATION_KINDS, "activations, their gradients, inputs and labels"),
+    (WEIGHT_KINDS, "weights, gradients and updates"),
+)
 _WORKSPACE = 2**27  # bytes: tensors that await their reduction, its temporaries, and the payload
 # What a step needs for each byte of its activations with their gradients, and of its weights'
 # gradients. The second is mostly the optimizer's temporaries.
@@ -34,6 +45,19 @@ def shortfall(sizes: Sizes, copies: int, *, all_at_once: bool, has_run: bool) ->
         extra = copies + min(held, max(peak, guess) / 2) + min(_WORKSPACE, 4 * (total + copies))
         lacking.append(needed + extra - free)
     return max(lacking)
+
+
+def cut_back(dropped: frozenset[str], due: Due, guard: Guard, reason: str) -> frozenset[str]:
+    """`dropped` with the next of the kinds that `due` has, if any is left."""
+    for kinds, words in _CUTS:
+        is_due = any(due.may_hold(kind, form) for kind in kinds for form in due.forms)
+        if is_due and not dropped >= set(kinds):
+            guard.warn(
+                f"{reason}, so from now on {words} are not recorded in the phase {due.phase!r}. "
+                "Training goes on. A smaller batch, or include=, makes room for them."
+            )
+            return dropped | set(kinds)
+    return dropped
 
 
 def _memories() -> Iterator[tuple[float, float, float]]:

@@ -1,12 +1,14 @@
 """Instrumented copies of the `tf.function`s that a watched step calls.
 
 A twin has the original's body and options, and returns the statistics beside the result. It runs
-only if its graph is shown to compute what the original's does, and if memory has room for it. Steps
-that are not due run the original. The exception is a graph with seeded random ops, whose noise a
-second graph would replay: a *gated* twin takes its place for good.
+only if its graph is shown to compute what the original's does, and if memory has room for it. It
+rehearses the step, and the original then takes it. Where no rehearsal would show the real step, as
+with `tf.random` ops, the twin takes the step itself. If those ops are seeded, a second graph would
+replay their noise, so a *gated* twin takes the original's place for good.
 """
 
 import collections
+import functools
 import weakref
 from collections.abc import Callable
 from dataclasses import replace
@@ -20,7 +22,8 @@ from tfsummaries._record.plan.selections import Due
 from tfsummaries._record.tf import private
 from tfsummaries._record.tf.capture import state
 from tfsummaries._record.tf.capture.state import Capture, Frame, Piece, Variant
-from tfsummaries._record.tf.twins import likeness, originals, recovery, room
+from tfsummaries._record.tf.twins import graphs, likeness, originals, room
+from tfsummaries._record.tf.twins.rehearsal import Undoable
 
 _MOST_VARIANTS = 6
 _BORROWED_USES = 32  # of a variant that computes more than is due, before a new trace pays off
@@ -38,8 +41,23 @@ class Twin:
     def __init__(self, function: Any, variant: Variant, args: Any, kwargs: Any) -> None:
         self.variant, self.has_run = variant, False
         self.pieces: list[Piece] = []  # without their payloads
-        self.rollback: recovery.Rollback | None = None
         self.concrete = private.clone(function, self._around).get_concrete_function(*args, **kwargs)
+
+    @functools.cached_property
+    def _whole(self) -> Undoable:
+        return Undoable(self.concrete, pruned=False)
+
+    @functools.cached_property
+    def _pruned(self) -> Undoable:
+        return Undoable(self.concrete, pruned=True)
+
+    def prepare(self, arguments: Any) -> tuple[Callable[[], Any], Callable[[], None] | None, bool]:
+        """What runs it, what undoes that if anything can, and whether it is a rehearsal."""
+        is_real = self.variant.gated or self.variant.evaluating or self._pruned.state.is_noisy
+        if not is_real and (rehearsal := self._pruned.prepare(arguments)):
+            return *rehearsal, True
+        whole = None if self.variant.gated else self._whole.prepare(arguments)
+        return *(whole or (lambda: self.concrete(*arguments[0], **arguments[1]), None)), False
 
     def _around(self, body: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         active = state.current()
@@ -86,7 +104,7 @@ class Twins:
     def cut_back(self, guard: Guard, reason: str) -> bool:
         """Record less from now on. Returns whether anything was left to give up."""
         before = self.dropped
-        self.dropped = recovery.cut_back(before, self._full.due, guard, reason)
+        self.dropped = room.cut_back(before, self._full.due, guard, reason)
         return self.dropped != before
 
     def call(self, active: Capture, function: Any, run: Any, args: Any, kwargs: Any) -> Any:
@@ -115,14 +133,16 @@ class Twins:
             return original(*args, **kwargs)
         if frame is not active.eager:
             twin = self._prepare(active, function, original, arguments)
-            return self._run(twin, frame, arguments) if twin else untouched()
+            return (
+                self._collect(twin, frame, twin.concrete(*args, **kwargs)) if twin else untouched()
+            )
         active.arguments = arguments
         with active.context.guard("read the weights"):
             active.snapshots.take_all()
         twin = self._with_room(active, function, original, arguments)
         originals.past_of(original).has_run = True
         if twin and active.variant.due:
-            return self._run_or_undo(active, twin, function, original, untouched)
+            return self._run(active, twin, function, original, untouched)
         return untouched()
 
     def _with_room(
@@ -161,32 +181,38 @@ class Twins:
             return ""
         return f"memory may be {lacking / 1e6:.0f} MB short" if lacking else "a worker lacks memory"
 
-    def _run_or_undo(
+    def _run(
         self, active: Capture, twin: Twin, function: Any, original: Any, untouched: Any
     ) -> Any:
-        """If the twin fails, the original runs from the state before it, where that can be had."""
-        restore = twin.rollback.save(active.arguments) if twin.rollback else None
+        """After a rehearsal or a failure, the original runs from the state before it."""
+        undo, failure, short = None, "", False
+        is_harmless = True  # whether a failure would leave nothing half done
         try:
-            return self._run(twin, active.eager, active.arguments)
-        except Exception as error:
+            call, undo, is_rehearsal = twin.prepare(active.arguments)
             # Where XLA cannot compile a graph, none of it has run.
-            is_untried = private.is_compiled(function) and not twin.has_run
-            short = isinstance(error, recovery.OUT_OF_MEMORY)
-            if not (restore or (twin.rollback and is_untried and not short)):
+            is_harmless = bool(undo) or (private.is_compiled(function) and not twin.has_run)
+            result = self._collect(twin, active.eager, call())
+            if not is_rehearsal:
+                undo = None
+                return result
+        except Exception as error:
+            failure, short = summary_of(error), isinstance(error, room.OUT_OF_MEMORY)
+            if not is_harmless or (short and not undo):
                 raise
-            failure = summary_of(error)  # the error's frames hold tensors
-        if restore:
-            restore()
-        active.whole = False
+        finally:
+            if undo:
+                undo()
         if short:
             active.snapshots.release()
         result = untouched()  # a fault of the user's is raised here, with no trace of ours
-        if not (short and self.cut_back(active.context.guard, f"memory ran out ({failure})")):
-            self._refuse(active, original, f"computing them failed, {failure}")
+        if failure:
+            active.whole = False
+            if not (short and self.cut_back(active.context.guard, f"memory ran out ({failure})")):
+                self._refuse(active, original, f"computing them failed, {failure}")
         return result
 
-    def _run(self, twin: Twin, frame: Frame, arguments: Any) -> Any:
-        result, payloads = twin.concrete(*arguments[0], **arguments[1])
+    def _collect(self, twin: Twin, frame: Frame, returned: Any) -> Any:
+        result, payloads = returned
         twin.has_run = True
         pieces = zip(twin.pieces, payloads, strict=True)
         frame.pieces += [replace(piece, payload=payload) for piece, payload in pieces]
@@ -233,12 +259,12 @@ class Twins:
         self, active: Capture, function: Any, original: Any, arguments: Any, variant: Variant
     ) -> Twin:
         """The functions inside it are compared as a part of it."""
-        past, gated = originals.past_of(original), originals.is_seeded(original)
-        if gated and past.has_run:
+        past, own = originals.past_of(original), graphs.State(original.name)
+        if (gated := own.is_seeded) and past.has_run:
             raise _Refused(
                 f"it has run before, and a copy would repeat its seeded noise. {_ADVICE}"
             )
-        once = gated or originals.has_effects(original)
+        once = gated or own.has_effects(arguments)
         variant = replace(self._full if gated else variant, gated=gated, runs_once=once)
         self._tracing = variant
         try:
@@ -253,8 +279,6 @@ class Twins:
         if gated:
             self.gated, past.gated_twin = True, twin
             private.reroute(function, _by_gated_twins)
-        elif not (once or active.context.cluster.has_workers):  # the other workers have gone on
-            twin.rollback = recovery.Rollback(twin.concrete)
         return twin
 
     def _trace(
