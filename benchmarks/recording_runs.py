@@ -64,6 +64,13 @@ def deep(logdir, depth, steps=1):
     return lambda: model.fit(*data(32 * steps, (8,)), verbose=0, callbacks=callbacks(logdir))
 
 
+def thousand_layers(logdir):
+    from keras import layers
+
+    model = classifier((8,), [layers.Dense(8, "relu") for _ in range(1000)], False)
+    return lambda: model.fit(*data(32 * 30, (8,)), verbose=0, callbacks=callbacks(logdir))
+
+
 def whole_fit(logdir, convolutions, xla=False, group=1):
     from keras import layers
 
@@ -129,6 +136,7 @@ ROWS = {
     "first_300": ("s", "The same with 300 layers", P(deep, depth=300)),
     # Step 3 is not due, so the plain function is compiled too.
     "start_30": ("s", "Five steps under XLA, 30 x Dense(8)", P(deep, depth=30, steps=5)),
+    "thousand": ("s", "30 steps of 1,000 x Dense(8)", thousand_layers),
     "fit_convolutions": ("s", "Whole fit, two convolutions", P(whole_fit, convolutions=True)),
     "fit_dense": ("s", "Whole fit, Dense(128)", P(whole_fit, convolutions=False)),
     "fit_dense_xla": ("s", "The same under XLA", P(whole_fit, convolutions=False, xla=True)),

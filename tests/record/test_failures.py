@@ -12,6 +12,7 @@ from support.reference import by_name, rows, steps, summaries
 import tfsummaries as tfs
 from tfsummaries._record.host import compose, pooling, slots
 from tfsummaries._record.method import arrays
+from tfsummaries._record.tf import private
 from tfsummaries._record.tf.capture import parameters
 from tfsummaries._record.tf.kernels import dispatch, packing
 from tfsummaries._record.tf.steps import Steps
@@ -53,8 +54,11 @@ def watcher(logdir):
 
 
 def starve(monkeypatch, when=lambda wanted: True):
-    """Adds a real allocation of 64 TB to the statistics, after all that the step writes."""
+    """Memory runs out in the statistics, after all that the step writes."""
     pack = packing.pack
+
+    def refuse(total):
+        raise MemoryError
 
     def greedy(wanted, setting=None):
         spec, payload = pack(wanted, setting)
@@ -62,7 +66,11 @@ def starve(monkeypatch, when=lambda wanted: True):
             ops = payload[0].graph.get_operations()
             writes = [op for op in ops if op.type.startswith(("Assign", "ResourceApply"))]
             with tf.name_scope(dispatch.NAME_SCOPE), tf.control_dependencies(writes):
-                payload[0] = tf.fill([2**22] * 2, tf.reduce_sum(tf.cast(payload[0], tf.float32)))
+                total = tf.reduce_sum(tf.cast(payload[0], tf.float32))
+                if private.under_xla():  # 64 TB, which take TensorFlow ten seconds to refuse
+                    payload[0] = tf.fill([2**22] * 2, total)
+                else:
+                    payload[0] = tf.numpy_function(refuse, [total], tf.float32, stateful=False)
         return spec, payload
 
     monkeypatch.setattr(packing, "pack", greedy)

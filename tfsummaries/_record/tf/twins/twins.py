@@ -132,10 +132,9 @@ class Twins:
             )
             return original(*args, **kwargs)
         if frame is not active.eager:
-            twin = self._prepare(active, function, original, arguments)
-            return (
-                self._collect(twin, frame, twin.concrete(*args, **kwargs)) if twin else untouched()
-            )
+            if twin := self._prepare(active, function, original, arguments):
+                return self._collect(twin, frame, twin.concrete(*args, **kwargs))
+            return untouched()
         active.arguments = arguments
         with active.context.guard("read the weights"):
             active.snapshots.take_all()
@@ -177,8 +176,9 @@ class Twins:
         with active.context.guard("tell how much memory is free"):
             copies = active.snapshots.nbytes
             lacking = room.shortfall(sizes, copies, all_at_once=at_once, has_run=has_run)
-        if active.context.cluster.all_agree(not lacking):
-            return ""
+        with state.activate(None):  # the vote is a `tf.function`, and none of the user's
+            if active.context.cluster.all_agree(not lacking):
+                return ""
         return f"memory may be {lacking / 1e6:.0f} MB short" if lacking else "a worker lacks memory"
 
     def _run(
