@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfsummaries._core.schema import Row
-from tfsummaries._record.host.slots import Spec
+from tfsummaries._record.host.slots import Payload, Spec
 from tfsummaries._record.model import tree
 from tfsummaries._record.plan import items
 from tfsummaries._record.plan.items import Entry, Item
@@ -43,7 +43,7 @@ class Variant:
 class Piece:
     replica: int | None  # None for numbers that are the same on all replicas
     spec: Spec
-    payload: list[tf.Tensor]
+    payload: Payload
     sizes: tuple[tuple[str, int], ...] = ()  # the kind and the likely bytes of each tensor
 
 

@@ -59,6 +59,11 @@ class Twin:
         whole = None if self.variant.gated else self._whole.prepare(arguments)
         return *(whole or (lambda: self.concrete(*arguments[0], **arguments[1]), None)), False
 
+    def settled(self, returned: Any, due: Due) -> Any:
+        """What it returned, without the tensors: the real step needs their memory."""
+        pairs = zip(self.pieces, returned[1], strict=True)
+        return None, [piece.spec.settle(payload, due) for piece, payload in pairs]
+
     def _around(self, body: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         active = state.current()
         assert active is not None
@@ -191,10 +196,10 @@ class Twins:
             call, undo, is_rehearsal = twin.prepare(active.arguments)
             # Where XLA cannot compile a graph, none of it has run.
             is_harmless = bool(undo) or (private.is_compiled(function) and not twin.has_run)
-            result = self._collect(twin, active.eager, call())
             if not is_rehearsal:
-                undo = None
+                result, undo = self._collect(twin, active.eager, call()), None
                 return result
+            self._collect(twin, active.eager, twin.settled(call(), active.variant.due))
         except Exception as error:
             failure, short = summary_of(error), isinstance(error, room.OUT_OF_MEMORY)
             if not is_harmless or (short and not undo):
