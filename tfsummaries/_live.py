@@ -11,11 +11,11 @@ from tfsummaries._core.tags import SKIPPED_STEP, TRAIN, is_optimizer_tag
 from tfsummaries._diagnose import Diagnosis, diagnose_run, problems
 from tfsummaries._read import Run, find_runs
 from tfsummaries._record import flight
-from tfsummaries._record.host import writer
-from tfsummaries._record.host.compose import Record
 from tfsummaries._record.plan.options import Options
 from tfsummaries._record.recorder import Recorder
 from tfsummaries._views.findings import format_diagnosis
+from tfsummaries._write import writer
+from tfsummaries._write.record import Record
 
 _FIRST_RECORDS, _LAST_RECORDS = 4, 32  # that are kept in memory
 _PAUSE_FACTOR = 10  # a diagnosis during training takes at most about a tenth of the time

@@ -10,9 +10,9 @@ from typing import Any, TypeVar, cast
 from tfsummaries._live import LiveDiagnosis
 from tfsummaries._record.callback import BaseCallback, Logs
 from tfsummaries._record.diary import logger
-from tfsummaries._record.host.compose import Record
 from tfsummaries._record.monitor import BaseMonitor
 from tfsummaries._record.plan.options import Options
+from tfsummaries._write.record import Record
 
 Init = TypeVar("Init", bound=Callable[..., None])
 

@@ -21,10 +21,10 @@ from support.reference import (
 )
 
 import tfsummaries as tfs
-from tfsummaries._record.host import writer
 from tfsummaries._record.plan import schedules
 from tfsummaries._record.tf import private
 from tfsummaries._record.tf.kernels import packing
+from tfsummaries._write import writer
 
 GRADIENTS = {("gradient", "scalar"): 1}
 

@@ -8,7 +8,7 @@ from support.reference import by_name, rows, steps, summaries
 import tfsummaries as tfs
 from tfsummaries import _live
 from tfsummaries._record.flight import FlightRecorder
-from tfsummaries._record.host.compose import Record
+from tfsummaries._write.record import Record
 
 
 def run(logdir, count, values, schedule=50):

@@ -15,10 +15,10 @@ from support.reading import table
 
 import tfsummaries as tfs
 from tfsummaries._core import urls
-from tfsummaries._record.host import uploads
-from tfsummaries._record.host.compose import Record
-from tfsummaries._record.host.files import LocalFiles, RemoteFiles
-from tfsummaries._record.host.writer import RunWriter
+from tfsummaries._write import uploads
+from tfsummaries._write.files import LocalFiles, RemoteFiles
+from tfsummaries._write.record import Record
+from tfsummaries._write.writer import RunWriter
 
 
 @pytest.fixture(scope="module")
@@ -149,11 +149,11 @@ def test_a_store_that_hangs_holds_up_training_once(store, monkeypatch):
 
 def test_the_end_of_the_program_sends_the_rest_and_that_of_a_worker_does_not(store):
     program = """
-from tfsummaries._record.host import compose, files, writer
+from tfsummaries._write import files, record, writer
 import multiprocessing, time
 run = writer.RunWriter("s3://logs/exit", remote := files.RemoteFiles("s3://logs/exit"))
 for step in range(3):
-    run.write(step, time.time(), compose.Record(scalars={"loss": 1}))
+    run.write(step, time.time(), record.Record(scalars={"loss": 1}))
     while not step and remote.is_behind():
         time.sleep(0.01)
 worker = multiprocessing.get_context("fork").Process(target=int)

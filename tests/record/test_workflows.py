@@ -25,8 +25,8 @@ import tfsummaries as tfs
 from tfsummaries import _live
 from tfsummaries._read import find_runs
 from tfsummaries._read.files import storage
-from tfsummaries._record.host.files import LocalFiles
 from tfsummaries._record.tf.files import files_for
+from tfsummaries._write.files import LocalFiles
 
 
 def light(logdir, **options):

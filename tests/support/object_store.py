@@ -13,7 +13,7 @@ from moto.s3.models import s3_backends
 from s3fs import S3FileSystem
 from werkzeug.serving import make_server
 
-from tfsummaries._record.host import uploads
+from tfsummaries._write import uploads
 
 DENIED = "denied"  # the bucket that refuses everything
 _REFUSAL = b"<Error><Code>AccessDenied</Code><Message>Access Denied</Message></Error>"

@@ -163,7 +163,7 @@ class Case:
 
         They do so from the start and on most records, and it never reaches the loss or a gradient.
         """
-        forward = {"input": self.evidence.inputs, "activation": self.evidence.tensors["activation"]}
+        forward = {part: self.tensors(part) for part in ("input", "activation")}
         spread = self._steps_with(self._after_forward)
         loss = self.evidence.curves[tags.LOSS]
         spread = np.concatenate([spread, loss.steps[~np.isfinite(loss.values)], self.skipped_steps])
@@ -179,12 +179,8 @@ class Case:
     @functools.cached_property
     def faults(self) -> dict[str, Mask]:
         """For "input" and each kind, the cells whose non-finite values are a fault."""
-        return {
-            "input": self.evidence.inputs.non_finite & ~self.masks["input"],
-            "activation": self.evidence.tensors["activation"].non_finite
-            & ~self.masks["activation"],
-            **self._after_forward,
-        }
+        forward = {part: self.tensors(part).non_finite & ~mask for part, mask in self.masks.items()}
+        return forward | self._after_forward
 
     @functools.cached_property
     def _after_forward(self) -> dict[str, Mask]:
@@ -201,9 +197,7 @@ class Case:
         loss, norm = self.evidence.curves[tags.LOSS], self.evidence.curves[tags.GRADIENT_NORM]
         overflows = np.setdiff1d(norm.steps[~np.isfinite(norm.values)], self.skipped_steps)
         steps = [self._steps_with(self.faults), loss.steps[~np.isfinite(loss.values)], overflows]
-        return np.unique(
-            np.concatenate([*steps, self.evidence.curves[tags.NON_FINITE_STEPS].steps])
-        )
+        return np.union1d(np.concatenate(steps), self.evidence.curves[tags.NON_FINITE_STEPS].steps)
 
     def tensors(self, part: str) -> KindHistory:
         """All records of "input" or of a kind."""

@@ -38,14 +38,7 @@ _NOTHING = History("", (), np.zeros(0, np.int64), np.zeros(0), {}, np.zeros((0, 
 EPOCH_LOSS = tags.EPOCH_MEAN + tags.LOSS
 ACCURACY = "accuracy"  # an epoch's mean, under any of its usual names
 VALIDATION_LOSS = "validation_loss"  # the same loss as that of training, wherever it was logged
-_OWN_SCALARS = (
-    tags.LOSS_MEAN,
-    EPOCH_LOSS,
-    tags.EPOCH,
-    tags.SEGMENT,
-    tags.STOPPED,
-    tags.TASK_PENALTY,
-)
+_MARKS = (tags.EPOCH, tags.SEGMENT, tags.STOPPED, tags.NON_FINITE_STEPS)
 _AFTER = (EPOCH_LOSS, tags.EPOCH, ACCURACY, VALIDATION_LOSS)  # written after the batches they cover
 _ACCURACY_TAG = re.compile(rf"{tags.EPOCH_MEAN}((sparse_)?categorical_|binary_)?acc(uracy)?")
 _VECTOR_NAME = re.compile(r"(^|[/._])(bias(es)?|b|beta|gamma)([_#:]\d+)?$", re.IGNORECASE)
@@ -203,8 +196,9 @@ def read_evidence(run: Run, validation: Run | None = None, *, tensors: bool = Tr
 
     by_optimizer = {role: _each_optimizer(run, role) for role in tags.OPTIMIZER_SCALARS}
     known = run.scalar_tags()
+    own = (tags.LOSS_MEAN, EPOCH_LOSS, tags.TASK_PENALTY, *_MARKS)
     named = {role: run.best_tag(role) for role in (tags.LOSS, tags.GRADIENT_NORM)}
-    named |= {tag: tag if tag in known else "" for tag in (*_OWN_SCALARS, tags.NON_FINITE_STEPS)}
+    named |= {tag: tag if tag in known else "" for tag in own}
     named[ACCURACY] = next(filter(_ACCURACY_TAG.fullmatch, known), "")
     named |= {tag: tag for tag in known if tag.startswith((tags.TASK_BASELINE, tags.NON_FINITE))}
     curves = {role: _curve(run, tag) for role, tag in named.items()}
@@ -259,9 +253,7 @@ def _each_optimizer(run: Run, role: str) -> list[ScalarHistory]:
 
 def _highest(curves: list[ScalarHistory]) -> ScalarHistory:
     steps = np.unique(np.concatenate([curve.steps for curve in curves]))
-    return ScalarHistory(
-        curves[0].tag, steps, np.fmax.reduce([curve.at(steps) for curve in curves])
-    )
+    return ScalarHistory(curves[0].tag, steps, np.fmax.reduce([c.at(steps) for c in curves]))
 
 
 def _curve(run: Run, tag: str) -> ScalarHistory:

@@ -12,8 +12,6 @@ Severity = Literal["error", "warning", "note"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 Verdict = Literal["sound", "doubtful", "unlearnt", "unknown"]
 
-NOT_CHECKED = "not_checked"  # the `rule` of the note on what could not be checked or judged
-
 
 @dataclasses.dataclass(frozen=True)
 class Finding:
@@ -69,24 +67,6 @@ class Diagnosis:
     skipped: Mapping[str, str]  # rule -> what it needs
     rules_run: int
     outline: Outline
-
-    @property
-    def lacks(self) -> str:
-        """A sentence on the rules without data, if there are any."""
-        by_need: dict[str, list[str]] = {}
-        for rule, need in self.skipped.items():
-            by_need.setdefault(need, []).append(rule)
-        parts = "; ".join(f"no {need} for {', '.join(rules)}" for need, rules in by_need.items())
-        return parts and f"Not checked for lack of data: {parts}."
-
-    def with_note(self) -> list[Finding]:
-        """The findings, then a note where their absence would pass for an all-clear."""
-        unjudged = self.outcome if self.verdict == "unknown" and self.checked else ""
-        if not (message := f"{unjudged} {self.lacks}".strip()):
-            return list(self.findings)
-        counts = {"rules_run": float(self.rules_run)}
-        note = Finding(self.run, NOT_CHECKED, "note", "", "", None, message, evidence=counts)
-        return [*self.findings, note]
 
 
 def problems(findings: Iterable[Finding]) -> list[Finding]:

@@ -147,9 +147,9 @@ class Losses:
         """A head is measured on some batches, and the loss on all: that one, if it is the same."""
         own, units = twin.losses.curve, self._units(self.heads[0])
         whole = self.evidence.curves[VALIDATION_LOSS].at(own.steps)
-        is_same = len(self.heads) == 1 and len(units) and np.allclose(units, 1, atol=_SAME_LOSS)
-        is_same = is_same and not self.evidence.curves[tags.TASK_PENALTY] and (whole > 0).all()
-        return ScalarHistory(own.tag, own.steps, whole) if is_same else own
+        is_alone = len(self.heads) == 1 and not self.evidence.curves[tags.TASK_PENALTY]
+        is_same = is_alone and len(units) and np.allclose(units, 1, atol=_SAME_LOSS)
+        return ScalarHistory(own.tag, own.steps, whole) if is_same and (whole > 0).all() else own
 
     @functools.cached_property
     def held_out_heads(self) -> dict[str, Head]:

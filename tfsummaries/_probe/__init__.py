@@ -70,9 +70,9 @@ def probe(
     # Only now, so that bad data is refused before the seconds that TensorFlow takes to load.
     from tfsummaries._probe import checkpoints, passes
     from tfsummaries._record import monitor
-    from tfsummaries._record.host import writer
     from tfsummaries._record.plan.options import switch
     from tfsummaries._record.tf.files import files_for
+    from tfsummaries._write.files import check_writable
 
     training, verbose = switch(training, "training"), switch(verbose, "verbose")
     options = passes.ProbeOptions(
@@ -83,7 +83,7 @@ def probe(
     sources = checkpoints.checkpoints_of(model)
     if steps is not None:
         passes.check_steps(steps, len(sources))
-    writer.check_writable(options.logdir, files_for(options.logdir))
+    check_writable(options.logdir, files_for(options.logdir))
 
     measured = list(passes.measure(sources, batch, options, loss, training))
     found = passes.numbered([one for one, _ in measured], steps)

@@ -9,8 +9,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfsummaries._core.guard import summary_of
 from tfsummaries._probe.data import ProbeError
-from tfsummaries._record.guard import summary_of
 from tfsummaries._record.model import keras_private, tree
 
 _WHOLE = ".keras"

@@ -6,8 +6,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfsummaries._core.guard import summary_of
 from tfsummaries._probe.data import Batch, ProbeError, each, shapes
-from tfsummaries._record.guard import summary_of
 
 _NO_LOSS = "the model has no compiled loss. Name one with --loss (loss= in Python)"
 

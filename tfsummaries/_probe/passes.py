@@ -17,14 +17,14 @@ from tfsummaries._core.urls import without_credentials
 from tfsummaries._probe.checkpoints import batches_seen, load, load_weights, unchanged
 from tfsummaries._probe.data import Batch, ProbeError
 from tfsummaries._probe.loss import Objective
-from tfsummaries._record.host.compose import Record
-from tfsummaries._record.host.writer import RunWriter
 from tfsummaries._record.model import optimizers
 from tfsummaries._record.plan.items import Entry
 from tfsummaries._record.plan.options import Options
 from tfsummaries._record.recorder import Recorder
 from tfsummaries._record.tf.files import files_for
 from tfsummaries._record.tf_backend import TensorFlowBackend
+from tfsummaries._write.record import Record
+from tfsummaries._write.writer import RunWriter
 
 _SCALE_DIVISOR = 16  # after a float16 overflow
 

@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
+from tfsummaries._core.guard import Guard
 from tfsummaries._core.schema import Row
-from tfsummaries._record.guard import Guard
 from tfsummaries._record.host.compose import Composer
-from tfsummaries._record.host.files import LocalFiles
 from tfsummaries._record.host.measurement import Measurement
 from tfsummaries._record.plan.options import Options
 from tfsummaries._record.plan.selections import Wanted
+from tfsummaries._write.files import LocalFiles
 
 Rates = dict[str, dict[str, float]]  # learning rates, by the optimizer's name and by tag
 Settings = dict[str, float | str]
@@ -52,7 +52,6 @@ class Backend(Protocol):
 
     # Running a step, and reading its numbers.
     def can_rest(self, key: object) -> bool: ...
-    def run_untouched(self, call: Callable[[], Any]) -> Any: ...
     def untouched(self) -> AbstractContextManager[Any]: ...
     def run(self, key: object, call: Any, arguments: Any, wanted: Wanted) -> tuple[Any, Any]: ...
     def running(

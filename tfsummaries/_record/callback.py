@@ -12,14 +12,14 @@ from tfsummaries._core.tags import EPOCH, EPOCH_MEAN, LOSS, LOSS_MEAN, TEST, TRA
 from tfsummaries._record import progress_log
 from tfsummaries._record.fit import groups, loss_mean
 from tfsummaries._record.fit.swap import Relay, Swap
-from tfsummaries._record.host import writer
-from tfsummaries._record.host.compose import Record
 from tfsummaries._record.model import keras_private, versions
 from tfsummaries._record.plan.options import Options
 from tfsummaries._record.recorder import Evaluation, Recorder
 from tfsummaries._record.tf import private
 from tfsummaries._record.tf.files import files_for
 from tfsummaries._record.tf_backend import TensorFlowBackend
+from tfsummaries._write.files import check_writable
+from tfsummaries._write.record import Record
 
 Logs = dict[str, Any] | None
 
@@ -53,7 +53,7 @@ class BaseCallback(keras.callbacks.Callback):
                 "KERAS_BACKEND=tensorflow before Keras is imported."
             )
         self._options = options
-        writer.check_writable(self._options.logdir, files_for(self._options.logdir))
+        check_writable(self._options.logdir, files_for(self._options.logdir))
         self._recorder: Recorder
         self._swap: Swap
         self._evaluation: Evaluation

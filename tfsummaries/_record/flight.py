@@ -8,7 +8,7 @@ import numpy as np
 
 from tfsummaries._core import schema, spikes
 from tfsummaries._core.tags import LOSS, NON_FINITE_STEPS, norm_tag
-from tfsummaries._record.host.compose import Record
+from tfsummaries._write.record import Record
 
 STEPS_BEFORE, STEPS_AFTER = 16, 8
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from tfsummaries._core.schema import Segments
 from tfsummaries._record.backend import Count
-from tfsummaries._record.host.compose import Record
+from tfsummaries._write.record import Record
 
 
 @dataclasses.dataclass

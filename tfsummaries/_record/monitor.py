@@ -13,7 +13,6 @@ from PIL import Image
 
 from tfsummaries._core.tags import PHASES, TRAIN
 from tfsummaries._record import progress_log
-from tfsummaries._record.host.compose import Record
 from tfsummaries._record.host.measurement import Measurement
 from tfsummaries._record.model import optimizers, tree
 from tfsummaries._record.plan.options import Options
@@ -22,6 +21,7 @@ from tfsummaries._record.recorder import Evaluation, Recorder
 from tfsummaries._record.tf import private
 from tfsummaries._record.tf.capture import state
 from tfsummaries._record.tf_backend import TensorFlowBackend
+from tfsummaries._write.record import Record
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfsummaries._core.arrays import Array
-from tfsummaries._record.guard import Guard
+from tfsummaries._core.guard import Guard
 from tfsummaries._record.model import tree
 
 MOST_VALUES = 1024  # of one metric, since each becomes a tag

@@ -15,8 +15,6 @@ from tfsummaries._record.backend import Backend
 from tfsummaries._record.changes import Changes
 from tfsummaries._record.diary import Diary
 from tfsummaries._record.flight import FlightRecorder
-from tfsummaries._record.host.compose import Record
-from tfsummaries._record.host.files import check_writable
 from tfsummaries._record.host.measurement import Measurement
 from tfsummaries._record.host.pooling import Pool
 from tfsummaries._record.host.task import TaskComposer
@@ -29,6 +27,8 @@ from tfsummaries._record.plan.schedules import (
 )
 from tfsummaries._record.plan.selections import Due, Wanted
 from tfsummaries._record.run_folder import RunFolder
+from tfsummaries._write.files import check_writable
+from tfsummaries._write.record import Record
 
 Observer = Callable[[str, int, Record], None]
 
@@ -175,7 +175,7 @@ class Recorder:
     def train(self, key: object, call: Callable[[], Any], arguments: object = None) -> Any:
         """Run one training step. `key` tells one watched function from another."""
         if self.resting(key):
-            result = self.backend.run_untouched(call)
+            result = self._run(None, call, arguments)
             self.step += 1
             return result
         return self._run(self._training_step(key), call, arguments)
@@ -184,8 +184,7 @@ class Recorder:
         self, key: object, evaluation: Evaluation, call: Any, arguments: object = None
     ) -> Any:
         """Run one batch of an evaluation pass."""
-        order = self._evaluation_batch(key, evaluation)
-        result = self._run(order, call, arguments) if order else self.backend.run_untouched(call)
+        result = self._run(self._evaluation_batch(key, evaluation), call, arguments)
         evaluation.batches += 1
         return result
 
@@ -266,7 +265,10 @@ class Recorder:
         if self.options.plan.uses(Default):
             self._asked.clear()
 
-    def _run(self, order: _Order, call: Callable[[], Any], arguments: object) -> Any:
+    def _run(self, order: _Order | None, call: Callable[[], Any], arguments: object) -> Any:
+        if order is None:
+            with self.backend.untouched():
+                return call()
         result, read = self.backend.run(order.key, call, arguments, order.wanted)
         order.conclude(read, result)
         return result

@@ -12,9 +12,9 @@ from tfsummaries._core import tags
 from tfsummaries._core.schema import FILE_SUFFIX
 from tfsummaries._core.tags import NEW_MODEL, TRAIN
 from tfsummaries._record.backend import Backend, Rates
-from tfsummaries._record.host.compose import Record
-from tfsummaries._record.host.writer import RunWriter
 from tfsummaries._record.memory import Memory, Tenancy
+from tfsummaries._write.record import Record
+from tfsummaries._write.writer import RunWriter
 
 _PROBE_RUN = re.compile(r"probe\d*")
 _FILE_TIME = re.compile(r"tfevents\.(\d+)")

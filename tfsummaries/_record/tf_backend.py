@@ -8,9 +8,9 @@ import tensorflow as tf
 
 import tfsummaries
 from tfsummaries._core import tags
+from tfsummaries._core.guard import Guard
 from tfsummaries._record import progress_log
 from tfsummaries._record.backend import Count, Rates, Settings
-from tfsummaries._record.guard import Guard
 from tfsummaries._record.host.compose import Composer
 from tfsummaries._record.model import keras_private, optimizers, tree, versions
 from tfsummaries._record.plan.options import Options

@@ -28,7 +28,7 @@ class Findings(list[Finding]):
     """
 
     def __init__(self, diagnoses: Sequence[Diagnosis], evaluations: Collection[str] = ()) -> None:
-        super().__init__(finding for diagnosis in diagnoses for finding in diagnosis.with_note())
+        super().__init__(finding for diagnosis in diagnoses for finding in _with_note(diagnosis))
         self.sort(key=lambda finding: SEVERITIES.index(finding.severity))
         shown = {d.run: d for d in diagnoses if d.findings or d.run not in evaluations}
         names = dict.fromkeys([*(finding.run for finding in self), *shown])
@@ -77,8 +77,27 @@ def format_diagnosis(diagnosis: Diagnosis, summary: Sequence[str] = ()) -> str:
 def _summary(diagnosis: Diagnosis) -> list[str]:
     is_told = any(diagnosis.outcome in finding.message for finding in diagnosis.findings)
     checked = diagnosis.checked and f"Checked: {', '.join(diagnosis.checked)}."
-    texts = ("" if is_told else diagnosis.outcome, checked, diagnosis.lacks)
+    texts = ("" if is_told else diagnosis.outcome, checked, _lacks(diagnosis))
     return [text for text in texts if text]
+
+
+def _lacks(diagnosis: Diagnosis) -> str:
+    """A sentence on the rules without data, if there are any."""
+    by_need: dict[str, list[str]] = {}
+    for rule, need in diagnosis.skipped.items():
+        by_need.setdefault(need, []).append(rule)
+    parts = "; ".join(f"no {need} for {', '.join(rules)}" for need, rules in by_need.items())
+    return parts and f"Not checked for lack of data: {parts}."
+
+
+def _with_note(diagnosis: Diagnosis) -> list[Finding]:
+    """The findings, then a note where their absence would pass for an all-clear."""
+    unjudged = diagnosis.outcome if diagnosis.verdict == "unknown" and diagnosis.checked else ""
+    if not (message := f"{unjudged} {_lacks(diagnosis)}".strip()):
+        return list(diagnosis.findings)
+    counts = {"rules_run": float(diagnosis.rules_run)}
+    note = Finding(diagnosis.run, "not_checked", "note", "", "", None, message, evidence=counts)
+    return [*diagnosis.findings, note]
 
 
 def _card(diagnosis: Diagnosis, finding: Finding) -> str:

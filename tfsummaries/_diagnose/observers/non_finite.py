@@ -46,10 +46,9 @@ class Scene:
 
     def marks(self, prefix: str) -> dict[str, float]:
         """What the monitor found after this step, if that was the first to leave a NaN."""
-        found = (
-            (tag, c.between(self.step, self.step)) for tag, c in self.case.evidence.curves.items()
-        )
-        return {t.removeprefix(prefix): v[0] for t, v in found if t.startswith(prefix) and len(v)}
+        curves = self.case.evidence.curves.items()
+        own = ((t.removeprefix(prefix), c) for t, c in curves if t.startswith(prefix))
+        return {name: value for name, c in own for value in c.between(self.step, self.step)}
 
     def row(self, part: str, number: int) -> Row:
         return self.case.tensors(part).rows[number]
@@ -150,9 +149,8 @@ def _in_forward(scene: Scene) -> Birth | None:
     )
     if bad[0] == 0 and scene.record("input") is None:
         story += " Its input is not on record, and may have held it already."
-    return scene.blame(
-        "float16" if scene.overflows(bad[0]) else "layer", "activation", bad[0], story
-    )
+    where = "float16" if scene.overflows(bad[0]) else "layer"
+    return scene.blame(where, "activation", bad[0], story)
 
 
 def _in_batch(scene: Scene) -> Birth | None:
@@ -161,27 +159,19 @@ def _in_batch(scene: Scene) -> Birth | None:
     earlier = [table.within(-np.inf, scene.step - 1) for table in tables]
     for name, count in scene.marks(tags.NON_FINITE_DATA).items():
         if count and not any(t.non_finite[:, t.numbers(name)].any() for t in earlier):
-            story = (
-                f"In the batch of step {scene.step}, '{name}' holds {count:.0f} NaN or infinity."
-            )
+            story = f"In the batch of step {scene.step}, '{name}' holds {count:g} NaN or infinity."
             return Birth("bad_input", name, story, {"count": count})
     return None
 
 
 def _in_loss(scene: Scene) -> Birth | None:
     loss = scene.case.evidence.curves[LOSS]
-    values = [*loss.between(scene.step, scene.step), *scene.marks(tags.NON_FINITE_LOSS).values()][
-        :1
-    ]
-    if np.isfinite(values).all():
+    values = [*loss.between(scene.step, scene.step), *scene.marks(tags.NON_FINITE_LOSS).values()]
+    if np.isfinite(values[:1]).all():
         return None
     story = f"The loss is {values[0]} at step {scene.step}"
     if scene.record("activation") is None:
-        source = (
-            "any layer or the loss"
-            if scene.marks(tags.NON_FINITE_DATA)
-            else "the data or any layer"
-        )
+        source = "any layer or the loss" + ", or the data" * (not scene.marks(tags.NON_FINITE_DATA))
         story += f". No activations were recorded then, so it can come from {source}."
         return Birth(_UNPLACED, loss.tag, story, {"loss": values[0]})
     story += ", though every layer's output is finite."
@@ -222,12 +212,9 @@ def in_backward(scene: Scene) -> Birth | None:
 def _in_update(scene: Scene) -> Birth:
     if not (bad := scene.bad("update")):
         for name, count in scene.marks(tags.NON_FINITE_WEIGHT).items():
-            story = (
-                f"Step {scene.step} leaves NaN or infinity in {count:.0f} of the weights; the last "
-            )
-            return Birth(
-                _UNPLACED, name, f"{story}is {scene.case.called(name)}.", {"weights": count}
-            )
+            story = f"Step {scene.step} leaves NaN or infinity in {count:g} of the weights. "
+            story += f"The last of them is {scene.case.called(name)}."
+            return Birth(_UNPLACED, name, story, {"weights": count})
         tag = scene.case.evidence.curves[GRADIENT_NORM].tag
         return Birth(_UNPLACED, tag, f"The gradient's norm is not finite at step {scene.step}.")
     story = (

@@ -9,28 +9,16 @@ import numpy as np
 
 from tfsummaries._core import schema, statistics
 from tfsummaries._core.arrays import Array
-from tfsummaries._core.schema import Change, Layout, Row
+from tfsummaries._core.schema import Layout, Row
 from tfsummaries._core.statistics import STATISTICS
 from tfsummaries._core.tags import norm_tag
 from tfsummaries._record.host.measurement import Measurement, Measures, add_ratios
+from tfsummaries._write.record import Record
 
 # (kind, rows) -> (row number, the row with its block), in forward order.
 Arrange = Callable[[str, Sequence[Row]], list[tuple[int, Row]]]
 
 _MOST_TIME_STEPS = 128
-
-
-@dataclasses.dataclass
-class Record:
-    tables: list[tuple[Layout, Array]] = dataclasses.field(default_factory=list)
-    scalars: dict[str, float] = dataclasses.field(default_factory=dict)
-    grids: dict[str, Array] = dataclasses.field(default_factory=dict)
-    images: dict[str, Any] = dataclasses.field(default_factory=dict)
-    settings: dict[str, float | str] = dataclasses.field(default_factory=dict)
-    change: Change | None = None
-
-    def __bool__(self) -> bool:
-        return any(vars(self).values())
 
 
 def evenly_spaced(size: int, most: int) -> list[int]:

@@ -10,8 +10,8 @@ from tfsummaries._core.arrays import Array
 from tfsummaries._core.schema import Row
 from tfsummaries._core.statistics import EXAMPLES, TABLE, weighted_mean
 from tfsummaries._core.task import pool_moments
-from tfsummaries._record.host import grids
 from tfsummaries._record.host.measurement import AT, COLUMNS, Measurement, Measures
+from tfsummaries._write import grids
 
 K = TypeVar("K")
 V = TypeVar("V")

@@ -20,11 +20,11 @@ from tfsummaries._core.schema import Row
 from tfsummaries._core.statistics import TABLE
 from tfsummaries._core.tags import histogram_tag
 from tfsummaries._record.host import pooling
-from tfsummaries._record.host.grids import GRID_SIZE
 from tfsummaries._record.host.measurement import AT, COLUMNS, Measurement, Measures
 from tfsummaries._record.plan import items
 from tfsummaries._record.plan.items import Entry
 from tfsummaries._record.plan.selections import Due
+from tfsummaries._write.grids import GRID_SIZE
 
 # The vector begins with these, for cells that were not measured.
 PREAMBLE = (math.nan, 0.0, 1.0)

@@ -9,8 +9,8 @@ import numpy as np
 from tfsummaries._core import schema, tags, task
 from tfsummaries._core.arrays import Array
 from tfsummaries._core.schema import Layout, Row
-from tfsummaries._record.host.compose import Record
 from tfsummaries._record.host.measurement import Measurement
+from tfsummaries._write.record import Record
 
 _MOST_ROWS = 100  # of one tensor's features or classes; beyond that, neighbours share a row
 _FEWEST_EXAMPLES = 4  # figures by feature of fewer would come close to the examples themselves

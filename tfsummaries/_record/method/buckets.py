@@ -1,10 +1,10 @@
-"""Exact histograms. `host/grids.py` describes their grid."""
+"""Exact histograms. `_write/grids.py` describes their grid."""
 
 from typing import Any
 
-from tfsummaries._record.host.grids import FEWEST, SLOTS
 from tfsummaries._record.method.arrays import Partials
 from tfsummaries._record.method.moments import Elements
+from tfsummaries._write.grids import FEWEST, SLOTS
 
 
 def partials(elements: Elements) -> Partials:

@@ -5,9 +5,9 @@ import functools
 from typing import Any
 
 from tfsummaries._core.statistics import COMMON_STATISTICS
-from tfsummaries._record.host.grids import GRID_SIZE
 from tfsummaries._record.method import axes, buckets, moments, sweep
 from tfsummaries._record.method.arrays import Arrays, Partials
+from tfsummaries._write.grids import GRID_SIZE
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tfsummaries._core.blocks import BlockRule, guess_blocks
+from tfsummaries._core.guard import Guard
 from tfsummaries._core.schema import WEIGHT_KINDS, Row
-from tfsummaries._record.guard import Guard
 from tfsummaries._record.model import aliases, tree
 from tfsummaries._record.model.functional import grouping
 from tfsummaries._record.model.watched import WatchedModel

@@ -8,7 +8,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from tfsummaries._record.guard import borrow
+from tfsummaries._core.guard import borrow
 
 inner_ops = borrow("keras.src.ops")
 global_state = borrow("keras.src.backend.common.global_state")

@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 import tf_keras as package
 
-from tfsummaries._record.guard import borrow
+from tfsummaries._core.guard import borrow
 from tfsummaries._record.model import keras_private
 
 backend = borrow("tf_keras.src.backend")

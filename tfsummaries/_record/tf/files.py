@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfsummaries._core import urls
-from tfsummaries._record.host.files import LocalFiles, RemoteFiles
+from tfsummaries._write.files import LocalFiles, RemoteFiles
 
 
 class TensorFlowFiles:

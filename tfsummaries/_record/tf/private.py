@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import tensorflow as tf
 
-from tfsummaries._record.guard import Guard, borrow
+from tfsummaries._core.guard import Guard, borrow
 
 T = TypeVar("T")
 

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from tfsummaries._core.guard import Guard, summary_of
 from tfsummaries._core.schema import Row
 from tfsummaries._core.tags import TRAIN
 from tfsummaries._core.task import LAG, row_name
-from tfsummaries._record.guard import Guard, summary_of
 from tfsummaries._record.host import pooling
 from tfsummaries._record.host.compose import Arrange
 from tfsummaries._record.host.measurement import Measurement
@@ -90,15 +90,11 @@ class Steps:
         return Arrangement(self.model, context.options.block_rule, context.guard).arrange
 
     def can_rest(self, key: object) -> bool:
-        """Whether a step of this function that is not due may go to `run_untouched`."""
+        """Whether a step of this function that is not due may run `untouched`."""
         return key in self._twins and self._twins[key].can_rest
 
-    def run_untouched(self, call: Callable[[], Any]) -> Any:
-        with state.activate(None):
-            return call()
-
     def untouched(self) -> state.activate:
-        """`run_untouched`, for a step that is no function."""
+        """A context for a step that is not due."""
         return state.activate(None)
 
     def read_optimizers(self) -> Callable[[], dict[str, float]]:

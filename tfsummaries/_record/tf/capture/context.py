@@ -1,7 +1,7 @@
 """What the hooks of one monitor share, from step to step."""
 
+from tfsummaries._core.guard import Guard
 from tfsummaries._core.schema import OUTSIDE_BLOCKS
-from tfsummaries._record.guard import Guard
 from tfsummaries._record.model.watched import WatchedModel
 from tfsummaries._record.plan.items import Entry
 from tfsummaries._record.plan.options import Options

@@ -6,8 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfsummaries._core import schema
-from tfsummaries._record import guard
+from tfsummaries._core import guard, schema
 from tfsummaries._record.model import nonlinearities, tree
 from tfsummaries._record.plan import items
 from tfsummaries._record.plan.items import Entry, Item

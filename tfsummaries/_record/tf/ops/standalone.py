@@ -12,14 +12,15 @@ import tensorflow as tf
 
 from tfsummaries._core.statistics import STATISTICS
 from tfsummaries._core.tags import PHASES
-from tfsummaries._record.host import compose, writer
-from tfsummaries._record.host.grids import GRID_SIZE
+from tfsummaries._record.host import compose
 from tfsummaries._record.host.slots import NAN, ONE, PayloadReader, Slot, renamed, tag_of
 from tfsummaries._record.plan import items
 from tfsummaries._record.plan.items import Item
 from tfsummaries._record.plan.selections import BUILT_IN, names_of
 from tfsummaries._record.tf import private
 from tfsummaries._record.tf.kernels import packing
+from tfsummaries._write import writer
+from tfsummaries._write.grids import GRID_SIZE
 
 _RATIOS = {"gradient": "gradient_ratio", "update": "update_ratio"}
 

@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator
 
 import tensorflow as tf
 
+from tfsummaries._core.guard import Guard
 from tfsummaries._core.schema import ACTIVATION_KINDS, WEIGHT_KINDS
-from tfsummaries._record.guard import Guard
 from tfsummaries._record.plan.selections import Due
 from tfsummaries._record.tf import private
 

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfsummaries._record.guard import Guard, summary_of
+from tfsummaries._core.guard import Guard, summary_of
 from tfsummaries._record.plan.selections import Due
 from tfsummaries._record.tf import private
 from tfsummaries._record.tf.capture import state
@@ -55,9 +55,10 @@ class Twin:
         """What runs it, what undoes that if anything can, and whether it is a rehearsal."""
         is_real = self.variant.gated or self.variant.evaluating or self._pruned.state.is_noisy
         if not is_real and (rehearsal := self._pruned.prepare(arguments)):
-            return *rehearsal, True
+            return rehearsal[0], rehearsal[1], True
         whole = None if self.variant.gated else self._whole.prepare(arguments)
-        return *(whole or (lambda: self.concrete(*arguments[0], **arguments[1]), None)), False
+        call, undo = whole or (lambda: self.concrete(*arguments[0], **arguments[1]), None)
+        return call, undo, False
 
     def settled(self, returned: Any, due: Due) -> Any:
         """What it returned, without the tensors: the real step needs their memory."""

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from tfsummaries._core import urls
-from tfsummaries._record.guard import Guard
-from tfsummaries._record.host import uploads
+from tfsummaries._core.guard import Guard
+from tfsummaries._write import uploads
 
 _writable_urls: set[str] = set()
 

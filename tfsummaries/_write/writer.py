@@ -20,10 +20,9 @@ from tfsummaries._core.arrays import Array
 from tfsummaries._core.checksums import frame
 from tfsummaries._core.schema import CHANGE_TAG, FILE_SUFFIX, PLUGIN_NAME, Layout
 from tfsummaries._core.tags import HPARAMS_SESSION
-from tfsummaries._record.host import grids
-from tfsummaries._record.host.compose import Record
-from tfsummaries._record.host.files import LocalFiles, Output
-from tfsummaries._record.host.files import check_writable as check_writable
+from tfsummaries._write import grids
+from tfsummaries._write.files import LocalFiles, Output
+from tfsummaries._write.record import Record
 
 _LAYOUT_PERIOD = 100  # tables between copies of a layout, so that damage cannot orphan a run
 _RETRY_SECONDS = 30.0

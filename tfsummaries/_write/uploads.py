@@ -9,7 +9,7 @@ import time
 import weakref
 from collections.abc import Callable
 
-from tfsummaries._record.guard import Guard
+from tfsummaries._core.guard import Guard
 
 UPLOAD_SECONDS = 30.0
 FILE_BYTES = 4 << 20  # a file is sent again whenever it has grown, so at this size the next begins

@@ -1,0 +1,228 @@
+"""Programs in which a second trace would differ from the first. Each trains to the same bits."""
+
+import collections
+import random
+import subprocess
+import sys
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from support import toy
+from support.reference import by_name, rows, steps, summaries
+
+import tfsummaries as tfs
+
+ALL_KINDS = {"weight", "gradient", "update", "activation", "activation_gradient"}
+
+
+def net(*middle, package=keras, **options):
+    package.utils.set_random_seed(1)
+    layers = package.layers
+    hidden = [layers.Dense(8, "tanh", name="a"), *(make() for make in middle)]
+    model = package.Sequential([package.Input((4,)), *hidden, layers.Dense(1, name="b")])
+    model.compile(package.optimizers.SGD(0.1, 0.5), "mse", **options)
+    return model
+
+
+def fit(model, *callbacks, **options):
+    toy.fit(model, *callbacks, batch_size=3, **options)
+    return np.concatenate([np.ravel(w) for w in model.get_weights()])
+
+
+def watcher(logdir):
+    return tfs.MonitorCallback(logdir, diagnose=False)
+
+
+def kinds(logdir):
+    return {row["kind"] for row in rows(logdir)}
+
+
+@pytest.mark.parametrize("source", ["numpy", "python", "generator"])
+def test_a_constant_that_is_drawn_while_tracing(tmp_path, source):
+    class Shift(keras.layers.Layer):
+        def build(self, shape):
+            self.rng = np.random.default_rng(0)
+
+        def call(self, x):
+            draw = {
+                "numpy": np.random.normal,
+                "python": random.random,
+                "generator": self.rng.normal,
+            }
+            return x + draw[source]()
+
+    def trained(*callbacks):
+        return *fit(net(Shift), *callbacks), np.random.normal(), random.random()
+
+    assert trained(watcher(tmp_path)) == trained()
+    assert kinds(tmp_path) == ALL_KINDS
+
+
+def test_an_attribute_that_changed_since_the_trace_costs_the_record(tmp_path):
+    def trained(*callbacks):
+        fit(model := net(lambda: keras.layers.LeakyReLU(0.1)))
+        model.layers[1].negative_slope = 0.9
+        return fit(model, *callbacks)
+
+    with pytest.warns(RuntimeWarning, match="differs from your own.* Compile the model") as caught:
+        np.testing.assert_array_equal(trained(watcher(tmp_path)), trained())
+    assert sum(w.category is RuntimeWarning for w in caught) == 1
+    assert kinds(tmp_path) == {"weight", "update"}
+
+
+@pytest.mark.parametrize("at", [0, 1])
+def test_a_layer_that_a_callback_freezes(tmp_path, at):
+    def trained(*callbacks):
+        model = net()
+
+        def freeze(epoch, logs):
+            model.layers[0].trainable = epoch < at
+
+        freezer = keras.callbacks.LambdaCallback(on_epoch_begin=freeze)
+        return fit(model, *callbacks, freezer, epochs=3)
+
+    np.testing.assert_array_equal(trained(watcher(tmp_path)), trained())
+    # Once it is traced, Keras goes on training the layer.
+    assert ("a/kernel" in by_name(tmp_path, kind="gradient", step=20)) == bool(at)
+
+
+def test_batches_of_varying_length(tmp_path):
+    x = np.random.default_rng(0).normal(size=(96, 30, 8)).astype("f")
+    data = tf.data.Dataset.from_tensor_slices((x, x[:, 0, 0])).batch(16).enumerate()
+    data = data.map(lambda n, batch: (batch[0][:, : 30 - n], batch[1]))
+
+    def trained(*callbacks):
+        keras.utils.set_random_seed(0)
+        layers = keras.layers
+        hidden = [layers.Conv1D(8, 3, activation="relu"), layers.GlobalAveragePooling1D()]
+        model = keras.Sequential([keras.Input((None, 8)), *hidden, layers.Dense(1)])
+        model.compile("adam", "mse")
+        model.fit(data, verbose=0, shuffle=False, callbacks=list(callbacks))
+        return np.concatenate([np.ravel(w) for w in model.get_weights()])
+
+    np.testing.assert_array_equal(trained(watcher(tmp_path)), trained())
+    assert steps(tmp_path, kind="activation") == [0, 1, 2, 4, 5]
+
+
+@pytest.mark.parametrize("group", [1, 3])
+@pytest.mark.parametrize("name", ["keras", "tf_keras"])
+def test_seeded_noise_goes_on_after_the_monitor(tmp_path, name, group):
+    package = pytest.importorskip(name)
+
+    def noise():
+        return package.layers.Lambda(lambda x: x + tf.random.normal(tf.shape(x), seed=3))
+
+    def trained(*callbacks):
+        fit(model := net(noise, package=package, steps_per_execution=group), *callbacks)
+        return fit(model)
+
+    np.testing.assert_array_equal(trained(watcher(tmp_path)), trained())
+    assert kinds(tmp_path) == ALL_KINDS
+
+
+def test_the_record_of_a_step_with_unseeded_noise_is_of_the_noise_that_it_drew(tmp_path):
+    tf.random.set_seed(None)
+    step = tf.function(lambda: tfs.activation("noise", tf.random.normal([1, 1])))
+    step = tfs.Monitor(tmp_path, schedule=1).watch(step)
+    assert [step()[0, 0] for _ in range(3)] == [row["mean"] for row in rows(tmp_path)]
+
+
+def test_a_rehearsal_neither_prints_nor_calls_python_nor_copies_weights(tmp_path, monkeypatch):
+    model, calls, restored = keras.layers.Dense(2, name="fc"), [], []
+    optimizer, count = keras.optimizers.Adam(), tf.Variable(0.0)
+
+    @tf.function
+    def inner():
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(model(toy.X)) * count.assign_add(1.0)
+        optimizer.apply(tape.gradient(loss, model.weights), model.weights)
+        tf.py_function(lambda: calls.append(1), [], [])
+
+    step = tfs.Monitor(tmp_path, model, schedule=1).watch(tf.function(lambda: inner()))
+    step()
+    assign = tf.raw_ops.AssignVariableOp
+    monkeypatch.setattr(
+        tf.raw_ops, "AssignVariableOp", lambda **given: restored.append(given) or assign(**given)
+    )
+    step()
+    assert len(calls) == count.numpy() == optimizer.iterations.numpy() == 2
+    assert [given["resource"] is count.handle for given in restored] == [True]
+    assert by_name(tmp_path, kind="gradient", step=1)["bias"]["mean"] == 2 * len(toy.X)
+
+
+def test_the_second_half_of_a_game_sees_the_update_of_the_first(tmp_path):
+    game = tf.Module()
+    game.a, game.b = tf.Variable([1.0]), tf.Variable([1.0])
+    optimizers = [keras.optimizers.SGD(0.5), keras.optimizers.SGD(0.5)]
+
+    @tfs.Monitor(tmp_path, game, optimizers).watch
+    @tf.function
+    def step():
+        for optimizer, own in zip(optimizers, (game.a, game.b), strict=True):
+            with tf.GradientTape() as tape:
+                loss = game.a * game.b
+            optimizer.apply(tape.gradient(loss, [own]), [own])
+
+    step()
+    assert (game.a.numpy(), game.b.numpy()) == (0.5, 0.75)
+    assert by_name(tmp_path, kind="gradient")["b"]["mean"] == 0.5
+
+
+def test_tf_keras_trains_beside_its_own_tensorboard_callback(tmp_path):
+    tf_keras = pytest.importorskip("tf_keras")
+    stock = tf_keras.callbacks.TensorBoard(str(tmp_path / "stock"))
+    watched = fit(net(package=tf_keras), stock, watcher(tmp_path / "ours"))
+    np.testing.assert_array_equal(watched, fit(net(package=tf_keras)))
+    assert kinds(tmp_path / "ours") == ALL_KINDS
+
+
+def test_every_replica_takes_part_in_each_nccl_sum(tmp_path):
+    """NCCL waits for all replicas, and TensorFlow drops an op that no result depends on."""
+    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"], tf.distribute.NcclAllReduce())
+    with strategy.scope():
+        layer, optimizer = keras.layers.Dense(1), keras.optimizers.SGD(clipnorm=1.0)
+        layer.build((None, 4))
+        optimizer.build(layer.weights)
+    graphs = []
+
+    def on_replica():
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(layer(toy.X))
+        optimizer.apply(tape.gradient(loss, layer.weights), layer.weights)
+
+    def step():
+        graphs.append(tf.compat.v1.get_default_graph())
+        strategy.run(on_replica)
+
+    with pytest.raises(tf.errors.OpError, match="Nccl"):  # a CPU has no kernel for it
+        tfs.Monitor(tmp_path, layer, optimizer).watch(tf.function(step, autograph=False))()
+    live, waiting = set(), [x.op for x in graphs[-1].outputs] + list(graphs[-1].control_outputs)
+    while waiting:
+        if (op := waiting.pop()) not in live:
+            live.add(op)
+            waiting += [x.op for x in op.inputs] + list(op.control_inputs)
+    sums = [op.get_attr("shared_name") for op in live if op.type == "NcclAllReduce"]
+    assert list(collections.Counter(sums).values()) == [2, 2]  # ours, and the optimizer's
+
+
+WITH_MOVED_NAMES = """
+import pkgutil, sys, keras, numpy as np
+resolve = pkgutil.resolve_name
+pkgutil.resolve_name = lambda name: resolve("moved" if sys.argv[2] in name else name)
+import tfsummaries as tfs
+model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)])
+model.compile("sgd", "mse")
+model.fit(np.ones((6, 2)), np.ones(6), 2, verbose=0, callbacks=[tfs.MonitorCallback(sys.argv[1])])
+assert model.optimizer.iterations.numpy() == 3
+"""
+
+
+@pytest.mark.parametrize("package", ["tensorflow", "keras"])
+def test_private_names_that_have_moved_cost_only_what_needs_them(tmp_path, package):
+    command = [sys.executable, "-c", WITH_MOVED_NAMES, str(tmp_path), f"{package}."]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0 and "this version has no" in done.stderr, done.stderr
+    assert summaries(tmp_path / "train")["epoch/loss"]
+    assert package != "keras" or kinds(tmp_path) == ALL_KINDS

@@ -1,0 +1,20 @@
+"""All that one step writes."""
+
+import dataclasses
+from typing import Any
+
+from tfsummaries._core.arrays import Array
+from tfsummaries._core.schema import Change, Layout
+
+
+@dataclasses.dataclass
+class Record:
+    tables: list[tuple[Layout, Array]] = dataclasses.field(default_factory=list)
+    scalars: dict[str, float] = dataclasses.field(default_factory=dict)
+    grids: dict[str, Array] = dataclasses.field(default_factory=dict)
+    images: dict[str, Any] = dataclasses.field(default_factory=dict)
+    settings: dict[str, float | str] = dataclasses.field(default_factory=dict)
+    change: Change | None = None
+
+    def __bool__(self) -> bool:
+        return any(vars(self).values())
