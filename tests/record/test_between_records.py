@@ -50,7 +50,7 @@ def test_a_nan_in_the_data_is_dated_and_named(tmp_path, name, xla):
 
 
 def test_a_nan_from_the_model_blames_neither_the_data_nor_a_block(tmp_path):
-    root = keras.layers.Lambda(lambda x: tf.sqrt(x + 50))
+    root = keras.layers.Lambda(lambda x: tf.sqrt(x + 49) - 7)
     fit(regression(root, keras.layers.Dense(8)), tmp_path, spoilt(X, 21, -99))
     first = tfs.diagnose(tmp_path)[0]
     assert (first.rule, first.step, first.block, first.fix) == ("non_finite", 21, "", None)

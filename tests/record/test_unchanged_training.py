@@ -46,12 +46,8 @@ def test_a_constant_that_is_drawn_while_tracing(tmp_path, source):
             self.rng = np.random.default_rng(0)
 
         def call(self, x):
-            draw = {
-                "numpy": np.random.normal,
-                "python": random.random,
-                "generator": self.rng.normal,
-            }
-            return x + draw[source]()
+            shared = {"numpy": np.random.normal, "python": random.random}
+            return x + shared.get(source, self.rng.normal)()
 
     def trained(*callbacks):
         return *fit(net(Shift), *callbacks), np.random.normal(), random.random()
