@@ -94,7 +94,8 @@ class MonitorCallback(BaseCallback):
         diagnose: Print the errors and warnings of the diagnosis when training ends.
         stop_on_error: Stop training once the diagnosis finds an error.
         separate_runs: Give each new model the next free number below `logdir`: `0/train`, ...
-        evaluation_batches: Take an evaluation's tensor statistics from so many batches, not all.
+        evaluation_batches: Whose tensors an evaluation measures: "all", or the first so many. By
+            default 16 batches, spread over the pass.
     """
 
     @_takes_options()
