@@ -1,5 +1,7 @@
 """What the defaults leave out, and the NaN that they date all the same."""
 
+import inspect
+
 import keras
 import numpy as np
 import pytest
@@ -35,7 +37,7 @@ def fetches_in_python():
     """Older versions of Keras take the batch inside their graph, where we cannot see it."""
     model = regression()
     model.make_train_function()
-    return not isinstance(model.train_function, tf.__internal__.function.Function)
+    return "get_next_as_optional" in inspect.getsource(model.train_function)
 
 
 @pytest.mark.parametrize("xla", [False, True])

@@ -39,8 +39,8 @@ def kinds(logdir):
     return {row["kind"] for row in rows(logdir)}
 
 
-@pytest.mark.parametrize("source", ["numpy", "python", "generator"])
-def test_a_constant_that_is_drawn_while_tracing(tmp_path, source):
+@pytest.mark.parametrize(("source", "group"), [("numpy", 1), ("python", 2), ("generator", 1)])
+def test_a_constant_that_is_drawn_while_tracing(tmp_path, source, group):
     class Shift(keras.layers.Layer):
         def build(self, shape):
             self.rng = np.random.default_rng(0)
@@ -50,7 +50,8 @@ def test_a_constant_that_is_drawn_while_tracing(tmp_path, source):
             return x + shared.get(source, self.rng.normal)()
 
     def trained(*callbacks):
-        return *fit(net(Shift), *callbacks), np.random.normal(), random.random()
+        weights = fit(net(Shift, steps_per_execution=group), *callbacks)
+        return *weights, np.random.normal(), random.random()
 
     assert trained(watcher(tmp_path)) == trained()
     assert kinds(tmp_path) == ALL_KINDS

@@ -14,7 +14,6 @@ import keras
 import tensorflow as tf
 
 from tfsummaries._record.model import keras_private, optimizers, versions
-from tfsummaries._record.tf import private
 from tfsummaries._record.tf.capture import state
 from tfsummaries._record.tf.capture.context import Context
 from tfsummaries._record.tf.twins import graphs, likeness, originals
@@ -51,18 +50,17 @@ def run(model: Any, name: str, iterator: Any, watcher: Watcher) -> Any:
     original, count = getattr(model, name), size(model)
     known = vars(original).setdefault("_tfsummaries_parts", {})
     if count == 1 and not known:
-        return watcher.run(original, _one_batch(model, original, iterator))
+        return watcher.run(original, _one_batch(original, iterator))
     if (key := repr(iterator.element_spec)) not in known:
         known[key] = (_TfKerasParts if versions.is_tf_keras(model) else _Parts)(model, name)
         known[key].prepare(iterator, watcher.context)
     return known[key].run(iterator, count, watcher)
 
 
-def _one_batch(model: Any, function: Any, iterator: Any) -> Callable[[], Any]:
-    """tf-keras takes the batch inside its graph, and a rehearsal needs the same one."""
-    if not (versions.is_tf_keras(model) and isinstance(iterator, tf.data.Iterator)):
-        return functools.partial(function, iterator)
-    return lambda: function(private.repeating(iterator) if state.current() else iterator)
+def _one_batch(function: Any, iterator: Any) -> Callable[[], Any]:
+    """Some versions take the batch inside their graph, and a rehearsal needs the same one."""
+    vars(iterator)["gives_one_batch"] = isinstance(iterator, tf.data.Iterator)
+    return functools.partial(function, iterator)
 
 
 class _Parts:
@@ -185,7 +183,7 @@ class _TfKerasParts(_Parts):
         return not self._is_seeded
 
     def _next(self, iterator: Any) -> Callable[[], Any]:
-        return _one_batch(self._model, self._single, iterator)
+        return _one_batch(self._single, iterator)
 
     def _together(self, iterator: Any, wanted: int, rested: Any) -> tuple[int, Any]:
         model, count = self._model, size(self._model)

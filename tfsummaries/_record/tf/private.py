@@ -179,6 +179,12 @@ def register(function: Any) -> Callable[[], None]:
     return functools.partial(_context().remove_function, function.signature.name)
 
 
+def with_defaults(function: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
+    """A concrete function may have forgotten them."""
+    bound = function.function_type.bind_with_defaults(args, kwargs, function._default_values)
+    return bound.args, bound.kwargs
+
+
 def flat_inputs(concrete: Any, args: Any, kwargs: Any) -> list[tf.Tensor]:
     """What the graph gets on this call: the arguments' tensors, then those that it captured."""
     bound = _types.canonicalize_function_inputs(args, kwargs, concrete.function_type)

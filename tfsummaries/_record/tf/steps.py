@@ -170,7 +170,7 @@ class Steps:
         with guard(_WALK_TASK):
             self.tripwire.follow()
             self._report_skipped(active)
-            if first:
+            if first and active.whole:
                 self._report_names(active.variant, twins)
 
         def read(selected: Due) -> Measurement:
@@ -241,7 +241,7 @@ class Steps:
         if not variant.evaluating:
             self._parameters.note_collections()
         unknown = context.options.plan.names_first_used_in(phase) - context.collections
-        if unknown and context.collections:
+        if unknown and context.offered:
             known = ", ".join(sorted(context.collections))
             context.guard.warn(
                 f"schedule names {', '.join(map(repr, sorted(unknown)))}, which nothing belongs "

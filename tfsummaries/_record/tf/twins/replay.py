@@ -16,7 +16,9 @@ from tfsummaries._record.tf import private
 from tfsummaries._record.tf.capture import patches
 
 # The functions of each module are methods of one hidden generator.
-_SHARED = {random: random.seed.__self__, np.random: np.random.random_sample.__self__}  # type: ignore[attr-defined]
+_SHARED: dict[Any, Any] = {random: random.seed.__self__, np.random: np.random.rand.__self__}  # type: ignore[attr-defined]
+# What a replay draws from. Rewinding those would not do: an input pipeline may be drawing too.
+_OWN = copy.deepcopy(list(_SHARED.values()))
 
 
 class PythonState:
@@ -24,12 +26,16 @@ class PythonState:
 
     def __init__(self, layers: Iterable[Any], code: object) -> None:
         self._layers, self._code = list(layers), code
-        self._shared = copy.deepcopy(list(_SHARED.values()))
         own = {getattr(type(layer), "call", None) for layer in self._layers} | {code}
         places = [*map(vars, self._layers), *(p for f in own for p in _variables_of(f))]
         generators = (value for place in places for value in place.values())
-        self._rewinds = [*filter(None, map(_rewinder, generators))]
-        self._rewinds.append(versions.seed_rewinder(self._layers))
+        self._rewinds = [
+            *filter(None, map(_rewinder, generators)),
+            versions.seed_rewinder(self._layers),
+            # In a replay, these two functions are diverted too.
+            functools.partial(_OWN[0].setstate, random.getstate()),
+            functools.partial(_OWN[1].set_state, np.random.get_state()),
+        ]
 
     @contextlib.contextmanager
     def replayed(self) -> Iterator[None]:
@@ -41,19 +47,15 @@ class PythonState:
         ]
 
         def divert(own: Any, shared: Any) -> Any:
-            """Rewinding would not do: an input pipeline may be drawing on another thread."""
             ours = lambda: threading.get_ident() == thread or private.on_replica_thread()  # noqa: E731
             return private.unconverted(lambda *a, **k: (own if ours() else shared)(*a, **k))
 
         try:
-            for (module, shared), own in zip(
-                _SHARED.items(), copy.deepcopy(self._shared), strict=True
-            ):
+            for (module, shared), own in zip(_SHARED.items(), _OWN, strict=True):
                 for name, value in list(vars(module).items()):
                     if getattr(value, "__self__", None) is shared and hasattr(own, name):
-                        patches.add(
-                            now, module, name, functools.partial(divert, getattr(own, name))
-                        )
+                        wrap = functools.partial(divert, getattr(own, name))
+                        patches.add(now, module, name, wrap)
             self._rewind()
             yield
         finally:

@@ -115,7 +115,7 @@ class Twins:
 
     def call(self, active: Capture, function: Any, run: Any, args: Any, kwargs: Any) -> Any:
         """Stand in for `run(*args, **kwargs)`, the call of a `tf.function`."""
-        frame, arguments = active.frame(), (args, kwargs)
+        frame = active.frame()
         if tf.config.functions_run_eagerly():
             return run(*args, **kwargs)
         if frame is None or private.tape_is_recording() or type(function) is not private.Function:
@@ -128,18 +128,21 @@ class Twins:
             with state.activate(None):
                 return run(*args, **kwargs)
 
+        if frame is active.eager and args and getattr(args[0], "gives_one_batch", False):
+            args = (private.repeating(args[0]), *args[1:])
         self.compiled |= private.is_compiled(function)
         original, initialises = originals.trace(active.context, function, args, kwargs)
         if initialises:  # it gives new variables their values, and no other graph does
-            active.whole, active.context.offered = False, True
+            active.whole = False
             active.context.guard.warn(
                 "the inside of this step is not recorded, since it gives a new variable its value "
                 "from the data. That of later steps is."
             )
             return original(*args, **kwargs)
+        arguments = private.with_defaults(function, args, kwargs)
         if frame is not active.eager:
             if twin := self._prepare(active, function, original, arguments):
-                return self._collect(twin, frame, twin.concrete(*args, **kwargs))
+                return self._collect(twin, frame, twin.concrete(*arguments[0], **arguments[1]))
             return untouched()
         active.arguments = arguments
         with active.context.guard("read the weights"):
@@ -305,6 +308,7 @@ def _by_gated_twins(function: Any, run: Callable[..., Any], /, *args: Any, **kwa
             if twin := originals.past_of(
                 function.get_concrete_function(*args, **kwargs)
             ).gated_twin:
+                args, kwargs = private.with_defaults(function, args, kwargs)
                 return twin.concrete(*args, **kwargs)[0]
     return run(*args, **kwargs)
 
@@ -313,8 +317,6 @@ def _as_traced(function: Any, original: Any, arguments: Any) -> Any:
     """With the shapes of the original's graph, which may serve several. Rounding depends on it."""
     if function.input_signature:
         return arguments
-    bound = function.function_type.bind(*arguments[0], **arguments[1])
-    arguments = bound.args, bound.kwargs
     wanted = tf.nest.flatten(original.structured_input_signature)
     specs = [spec for spec in wanted if isinstance(spec, tf.TypeSpec)]
     leaves = tf.nest.flatten(arguments)
