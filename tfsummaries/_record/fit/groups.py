@@ -16,7 +16,8 @@ import tensorflow as tf
 from tfsummaries._record.model import keras_private, optimizers, versions
 from tfsummaries._record.tf.capture import state
 from tfsummaries._record.tf.capture.context import Context
-from tfsummaries._record.tf.twins import graphs, likeness, originals
+from tfsummaries._record.tf.twins import likeness, originals
+from tfsummaries._record.tf.twins.draws import Draws
 
 
 def size(model: Any) -> int:
@@ -50,17 +51,11 @@ def run(model: Any, name: str, iterator: Any, watcher: Watcher) -> Any:
     original, count = getattr(model, name), size(model)
     known = vars(original).setdefault("_tfsummaries_parts", {})
     if count == 1 and not known:
-        return watcher.run(original, _one_batch(original, iterator))
+        return watcher.run(original, functools.partial(original, iterator))
     if (key := repr(iterator.element_spec)) not in known:
         known[key] = (_TfKerasParts if versions.is_tf_keras(model) else _Parts)(model, name)
         known[key].prepare(iterator, watcher.context)
     return known[key].run(iterator, count, watcher)
-
-
-def _one_batch(function: Any, iterator: Any) -> Callable[[], Any]:
-    """Some versions take the batch inside their graph, and a rehearsal needs the same one."""
-    vars(iterator)["gives_one_batch"] = isinstance(iterator, tf.data.Iterator)
-    return functools.partial(function, iterator)
 
 
 class _Parts:
@@ -81,7 +76,7 @@ class _Parts:
             single = originals.trace(context, self._single, specs, {})[0]
             self._loop = tf.function(functools.partial(_loop, single), autograph=False)
             self._logs = single.structured_outputs
-            if graphs.State(single.name).is_seeded:
+            if Draws(single.name).is_seeded:
                 loop = inspect.getclosurevars(self._original).nonlocals["multi_step_on_iterator"]
                 is_unrolled = self._model.unrolled_steps_per_execution > 1
                 self._take_over(not (is_unrolled or loop.experimental_get_tracing_count()))
@@ -164,7 +159,7 @@ class _TfKerasParts(_Parts):
                 if is_faithful := likeness.repeats(loop, single):
                     break
         self._is_faithful = is_faithful
-        if graphs.State(single.name).is_seeded:
+        if Draws(single.name).is_seeded:
             self._take_over(is_faithful and not originals.past_of(loop).has_run)
         originals.past_of(loop).has_run = True
 
@@ -183,7 +178,7 @@ class _TfKerasParts(_Parts):
         return not self._is_seeded
 
     def _next(self, iterator: Any) -> Callable[[], Any]:
-        return _one_batch(self._single, iterator)
+        return functools.partial(self._single, iterator)
 
     def _together(self, iterator: Any, wanted: int, rested: Any) -> tuple[int, Any]:
         model, count = self._model, size(self._model)

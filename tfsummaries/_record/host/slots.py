@@ -9,8 +9,8 @@ import collections
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -74,14 +74,8 @@ class Spec:
     joined_streams: int
     fixed_work: bool  # whether the step computes some of it even where that is not due
 
-    def settle(self, payload: Payload, due: Due) -> "Finished":
-        """Do the arithmetic at once, so that the payload's tensors can go."""
-        forms = ((slot, slot.forms & slot.entry.due_forms(due)) for slot in self.slots)
-        return self.finish(payload, _needed(forms))
-
-    def finish(self, payload: Payload, needed: dict[int, bool]) -> "Finished":
-        if isinstance(payload, Finished):
-            return payload
+    def finish(self, payload: Payload, needed: dict[int, bool]) -> tuple[Array, Results]:
+        """`needed` has the sources to finish, and whether each is to have its histogram."""
         loose = len(payload) - 2 * self.joined_streams
         streams = [payload[:loose]] + [
             np.split(np.asarray(vector), np.cumsum(np.asarray(sizes)))
@@ -96,21 +90,7 @@ class Spec:
             if source.width:
                 cells = results[number][0].reshape(-1)
                 vector[source.start : source.start + len(cells)] = cells
-        return Finished(vector, results)
-
-
-class Finished(NamedTuple):
-    vector: Array
-    results: Results
-
-
-def _needed(slots: Iterable[tuple[Slot, frozenset[str]]]) -> dict[int, bool]:
-    """The sources for slots in these forms, and whether each is to have its histogram."""
-    needed: dict[int, bool] = {}
-    for slot, forms in slots:
-        for number in slot.sources if forms else ():
-            needed[number] = needed.get(number, False) or "histogram" in forms
-    return needed
+        return vector, results
 
 
 @dataclasses.dataclass(frozen=True)
@@ -130,12 +110,13 @@ class PayloadReader:
         self.calls = collections.Counter(  # of each layer
             p.row.layer for p in placed if p.slot.entry.tensor[:2] == (schema.STATS, "activation")
         )
-        self._needed = [
-            _needed((p.slot, p.forms) for p in placed if p.piece == n) for n in range(len(specs))
-        ]
+        self._needed: list[dict[int, bool]] = [{} for _ in specs]
         parts = collections.defaultdict(list)
         for p in placed:
             parts[p.call].append(p)
+            needed = self._needed[p.piece]
+            for number in p.slot.sources:
+                needed[number] = needed.get(number, False) or "histogram" in p.forms
         self._parts = [_PartReader(placed) for placed in parts.values()]
 
     def read(self, payloads: Sequence[Payload]) -> Measurement:

@@ -1,6 +1,7 @@
 """Every private TensorFlow name that we rely on."""
 
 import concurrent.futures
+import copy
 import functools
 import sys
 import threading
@@ -21,7 +22,7 @@ variadic_reduce = borrow("tensorflow.compiler.tf2xla.python.xla:variadic_reduce"
 add_op_callback = borrow("tensorflow.python.framework.op_callbacks:add_op_callback")
 _remove_op_callback = borrow("tensorflow.python.framework.op_callbacks:remove_op_callback")
 _context = borrow("tensorflow.python.eager.context:context")
-_op_definition = borrow("tensorflow.python.framework.op_def_registry:get")
+op_definition = functools.cache(borrow("tensorflow.python.framework.op_def_registry:get"))
 _in_xla = borrow("tensorflow.python.ops.control_flow_util:GraphOrParentsInXlaContext")
 _in_save_context = borrow("tensorflow.python.saved_model.save_context:in_save_context")
 _summaries = borrow("tensorflow.python.ops.summary_ops_v2:_summary_state")
@@ -32,6 +33,7 @@ _tracing = borrow("tensorflow.python.eager.polymorphic_function.tracing_compilat
 TRACING = _tracing, "_create_concrete_function"  # each trace of a `tf.function` goes through it
 # The second is what a variable made inside a `tf.function` is, such as an optimizer's state.
 _PLAIN_VARIABLES = ("ResourceVariable", "UnliftedInitializerVariable")
+_ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"  # as a name, it asks for a resource of its own
 
 _guard = Guard()
 
@@ -170,7 +172,8 @@ def reroute(function: Any, call: Callable[..., Any]) -> None:
 
 
 def function_def(name: str) -> Any:
-    return _context().get_function_def(name)
+    """A copy, free to change."""
+    return copy.deepcopy(_context().get_function_def(name))
 
 
 def register(function: Any) -> Callable[[], None]:
@@ -202,16 +205,14 @@ def call_quickly(concrete: Any) -> tf.Tensor:
     return _context().call_function(concrete.name, concrete.captured_inputs, 1)[0]
 
 
-def repeating(iterator: Any) -> Any:
-    """An iterator of the same type that gives this one's next batch again and again."""
-    again = iter(tf.data.Dataset.from_tensors(iterator.get_next()).repeat())
-    again._element_spec, again.repeats_its_batch = iterator.element_spec, True
-    return again
-
-
-@functools.cache
-def is_stateful(op_type: str) -> bool:
-    return bool(getattr(_op_definition(op_type), "is_stateful", False))
+def scratch_variable(value: tf.Tensor, device: str) -> tf.Tensor:
+    """The handle of a new variable, which ends with it. No strategy or tape hears of it."""
+    with tf.device(device):
+        handle = tf.raw_ops.VarHandleOp(
+            dtype=value.dtype, shape=value.shape, shared_name=_ANONYMOUS
+        )
+        tf.raw_ops.AssignVariableOp(resource=handle, value=value)
+    return handle
 
 
 @functools.cache

@@ -171,7 +171,7 @@ class Steps:
             self.tripwire.follow()
             self._report_skipped(active)
             if first and active.whole:
-                self._report_names(active.variant, twins)
+                self._report_names(active.variant)
 
         def read(selected: Due) -> Measurement:
             with self._or_less(twins):
@@ -233,7 +233,7 @@ class Steps:
                 "skipped",
             )
 
-    def _report_names(self, variant: Variant, twins: Twins) -> None:
+    def _report_names(self, variant: Variant) -> None:
         context, phase = self.context, variant.due.phase
         if phase in self._checked_phases or (variant.evaluating and phase == TRAIN):
             return
@@ -251,7 +251,7 @@ class Steps:
             context.guard.warn(
                 "include= matches no name. Names are paths such as 'block1/fc1/kernel'."
             )
-        elif not (context.offered or twins.gated or variant.evaluating):
+        elif not (context.offered or variant.evaluating):
             context.guard.warn(
                 "the watched step ran no layer of the model, no optimizer and no summary op where "
                 "the monitor could see it. Pass the model and the optimizer to the monitor, and "

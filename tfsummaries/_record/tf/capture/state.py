@@ -34,9 +34,7 @@ class Variant:
 
     due: Due
     evaluating: bool
-    gated: bool = False
     dropped: frozenset[str] = frozenset()  # kinds, for want of memory
-    runs_once: bool = False  # the step has effects, such as taking a batch, and cannot run again
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,9 +71,7 @@ class Frame:
     def close(self, result: object) -> None:
         """Measure what was offered. A graph still reduces each tensor once it exists."""
         variant = self._variant
-        setting = packing.Setting(
-            _level, variant.gated, variant.evaluating, variant.runs_once, sizes=self._sizes
-        )
+        setting = packing.Setting(_level, variant.evaluating, sizes=self._sizes)
         for replica, collector in self._collectors.items():
             placed = tf.device(collector.device) if collector.device else contextlib.nullcontext()
             with private.off_the_tape(), placed:

@@ -18,8 +18,7 @@ from tfsummaries._record.tf.kernels import device
 from tfsummaries._record.tf.kernels.device import DeviceArrays
 
 NAME_SCOPE = "tfsummaries_statistics"
-SKIP, STATISTICS_ONLY, EVERYTHING = range(3)  # the levels of a gated kernel
-FAILED = (0, 0, 0, 0)  # a shape that no result has
+SKIP, STATISTICS_ONLY, EVERYTHING = range(3)  # how much an op on the host computes
 
 
 class Target(enum.Enum):
@@ -53,26 +52,13 @@ def _without_histogram(recipe: Recipe) -> Recipe:
     return dataclasses.replace(recipe, histogram=False)
 
 
-def on_host(
-    computation: Computation,
-    tensors: Sequence[tf.Tensor],
-    level: Any,
-    failures: list[Exception] | None = None,
-) -> list[tf.Tensor]:
-    """The finished results, from an op that hands the tensors to NumPy.
-
-    An error would end the step half done. It goes to `failures`, and the results are `FAILED`.
-    """
+def on_host(computation: Computation, tensors: Sequence[tf.Tensor], level: Any) -> list[tf.Tensor]:
+    """The finished results, from an op that hands the tensors to NumPy."""
 
     def run(level: int, *given: Any) -> list[Array]:
-        try:
-            if level > SKIP:
-                return arrays.on_host(at_level(computation, level), given)
-        except Exception as error:
-            if failures is None:
-                raise
-            failures[:] = [error.with_traceback(None)]
-        return [np.zeros(FAILED if level > SKIP else 0)] * computation.results
+        if level == SKIP:
+            return [np.zeros(0)] * computation.results
+        return arrays.on_host(at_level(computation, level), given)
 
     types = [tf.float64] * computation.results
     return tf.nest.flatten(tf.numpy_function(run, [level, *tensors], types, stateful=False))
@@ -112,12 +98,9 @@ class SharedKernel:
         specs = self._function.structured_input_signature[0]
         return private.trace_shared(lambda *given: self._function(*given), *specs, compiled=True)
 
-    def __call__(self, tensors: Sequence[tf.Tensor], level: tf.Tensor | None) -> list[tf.Tensor]:
+    def __call__(self, tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         function = self._alone if self._compiled and not private.under_xla() else self._function
-        if level is None:
-            return function(*tensors)
-        blank = [tf.zeros([0], x.dtype) for x in function.outputs]
-        return tf.cond(level > SKIP, lambda: function(*tensors), lambda: blank)
+        return function(*tensors)
 
     def finish(self, vectors: Sequence[Any]) -> list[Array]:
         count = sum(map(len, self._names))

@@ -60,9 +60,7 @@ class Setting:
 
     # The kernel level of a kind, in a frozen backbone or not. Each call of the graph decides it.
     level: Callable[[str, bool], tf.Tensor] = lambda *given: tf.constant(dispatch.EVERYTHING)
-    gated: bool = False  # the graph also runs on steps that are not due
     evaluating: bool = False
-    runs_once: bool = False  # the step cannot run again, so no op may call Python, which can fail
     compiled: bool = False  # whether XLA is to be used outside a compiled function, too
     sizes: tuple[int, ...] = ()  # by axis, the likely size where the graph does not know it
 
@@ -266,17 +264,16 @@ class _Payload:
     def _reduce(
         self, job: _Job, computation: Computation, target: Target, pacing: Pacing
     ) -> tuple[Callable[..., list[Array]], list[tuple[int, int]]]:
-        level = functools.partial(self._level, job.kind, job.in_backbone)
         read: Callable[..., list[Array]]
-        if target is Target.HOST and not self._setting.runs_once:
-            failures: list[Exception] = []
-            results = dispatch.on_host(computation, job.tensors, level(), failures)
-            read, members = functools.partial(_unless_failed, failures), self._keep(results)
+        if target is Target.HOST:
+            level = self._level(job.kind, job.in_backbone)
+            results = dispatch.on_host(computation, job.tensors, level)
+            read, members = _reader(None), self._keep(results)
         else:
-            self._has_device_kernels, setting = True, self._setting
-            xla = target is Target.XLA or setting.compiled
+            self._has_device_kernels = True
+            xla = target is Target.XLA or self._setting.compiled
             kernel = dispatch.on_device(computation, job.tensors, xla)
-            results = kernel(job.tensors, level() if setting.gated and not xla else None)
+            results = kernel(job.tensors)
             read, members = (lambda vectors, histogram: kernel.finish(vectors)), []
             for x in results:
                 self._joined[x.dtype].append(x)
@@ -286,12 +283,6 @@ class _Payload:
         if len(job.tensors) == 1 and target is not Target.XLA:
             pacing.add(job.tensors[0], results[0])
         return read, members
-
-
-def _unless_failed(failures: list[Exception], results: list[Array], _: bool) -> list[Array]:
-    if results[0].shape == dispatch.FAILED:
-        raise failures[-1]
-    return results
 
 
 def _reader(computation: Computation | None) -> Callable[..., list[Array]]:

@@ -1,6 +1,8 @@
-"""What a traced function does, read from its `FunctionDef`."""
+"""Traced functions, read and changed as `FunctionDef`s."""
 
+import itertools
 import re
+import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -9,45 +11,28 @@ import tensorflow as tf
 from tfsummaries._record.tf import private
 
 CALLS = ("PartitionedCall", "StatefulPartitionedCall")
-READ_ONLY = "_read_only_resource_inputs"  # an attribute of calls, branches and loops
+_READ_ONLY = "_read_only_resource_inputs"  # an attribute of calls, branches and loops
 _READS = re.compile(r"ReadVariableOp|ResourceGather|VariableShape|VarIsInitializedOp")
-_COLLECTIVE = re.compile(r"Collective|Nccl")
-# Ops with a state that can run again once the variables are put back.
-_REPEATABLE = re.compile(
-    r"Variable|^Resource|^Rng|^Assert|^CheckNumerics|^LookupTable(Find|Size)|^Collective|^Nccl|"
-    r"^(StatefulPartitionedCall|If|While|Case)$"
-)
+_serial = itertools.count()
 
 
-class State:
-    """What a function and all that it calls depend on, besides arguments and variables."""
+class Library:
+    """Changed copies of functions. TensorFlow can call them by name for as long as this lives."""
 
-    def __init__(self, name: str) -> None:
-        self.is_noisy = self.is_seeded = False  # seeded noise would start again in a copy
-        self._effects: set[str] = set()
-        self._read(name, compiled=False)
-
-    def has_effects(self, arguments: object) -> bool:
-        """Whether it does what cannot be undone, such as taking a batch or calling Python."""
-        repeats = any(hasattr(x, "repeats_its_batch") for x in tf.nest.flatten(arguments))
-        return bool(self._effects - {"IteratorGetNext"} if repeats else self._effects)
-
-    def _read(self, name: str, compiled: bool) -> None:
+    def copy(self, name: str) -> Any:
         function = private.function_def(name)
-        compiled |= "_XlaMustCompile" in function.attr and function.attr["_XlaMustCompile"].b
-        for node in function.node_def:
-            if "seed2" in node.attr:
-                self.is_noisy = True
-                # XLA ignores seeds.
-                self.is_seeded |= not compiled and bool(node.attr["seed"].i or node.attr["seed2"].i)
-            elif private.is_stateful(node.op) and not (compiled or _REPEATABLE.search(node.op)):
-                self._effects.add(node.op)
-            for body in bodies_of(node):
-                self._read(body, compiled)
+        function.signature.name += f"_{next(_serial)}"
+        return function
+
+    def add(self, function: Any) -> str:
+        weakref.finalize(self, private.register(function)).atexit = False
+        return str(function.signature.name)
 
 
-def is_collective(node: Any) -> bool:
-    return bool(_COLLECTIVE.match(node.op))
+def must_run(function: Any, node: str) -> None:
+    function.control_ret[node] = node
+    function.signature.control_output.append(node)
+    function.signature.is_stateful = True
 
 
 def source(reference: str) -> str:
@@ -55,19 +40,23 @@ def source(reference: str) -> str:
     return reference.lstrip("^").partition(":")[0]
 
 
-def bodies_of(node: Any) -> list[str]:
-    """The functions that a call, a branch or a loop runs."""
+def body_attributes(node: Any) -> list[Any]:
+    """Each has the `name` of a function that a call, a branch or a loop runs."""
     values = (value for _, value in sorted(node.attr.items()))
-    return [f.name for value in values for f in (value.func, *value.list.func) if f.name]
+    return [f for value in values for f in (value.func, *value.list.func) if f.name]
 
 
-def written_inputs(function: Any) -> set[int]:
-    """The numbers of the variables and other resources that it may change."""
+def bodies_of(node: Any) -> list[str]:
+    return [body.name for body in body_attributes(node)]
+
+
+def written_inputs(function: Any, nodes: Iterable[Any] = ()) -> set[int]:
+    """The numbers of the variables and other resources that it, or these nodes, may change."""
     arguments, resource = enumerate(function.signature.input_arg), tf.resource.as_datatype_enum
     numbers = {a.name: number for number, a in arguments if a.type == resource}
     written = set()
-    for node in (node for node in function.node_def if not _READS.match(node.op)):
-        read = set(node.attr[READ_ONLY].list.i if READ_ONLY in node.attr else ())
+    for node in (node for node in nodes or function.node_def if not _READS.match(node.op)):
+        read = set(node.attr[_READ_ONLY].list.i if _READ_ONLY in node.attr else ())
         written |= {numbers[x] for n, x in enumerate(node.input) if x in numbers and n not in read}
     return written
 

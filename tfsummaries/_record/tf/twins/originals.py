@@ -20,7 +20,8 @@ class Past:
 
     traced_from: PythonState | None = None
     has_run: bool = True  # or may have: it was not traced before our eyes
-    gated_twin: Any = None
+    draws: Any = None
+    is_replaced: bool = False  # for good, by the copy that keeps its draws
 
 
 def past_of(concrete: Any) -> Past:

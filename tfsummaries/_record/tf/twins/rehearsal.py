@@ -1,11 +1,8 @@
-"""Runs a twin so that it leaves no trace: without the writes that its results do not need.
+"""Runs a twin on copies of the variables as they were before the step, so it leaves no trace.
 
-The optimizer's are among those. What is left, such as moving statistics and seeds, is put back.
+The writes that its results do not need are pruned. The optimizer's are among those.
 """
 
-import functools
-import itertools
-import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -13,65 +10,62 @@ import tensorflow as tf
 
 from tfsummaries._record.tf import private
 from tfsummaries._record.tf.twins import graphs
-
-# A larger copy would cause the shortage that it insures against. room.py prevents that instead.
-MOST_BYTES = 2**24
-_serial = itertools.count()
+from tfsummaries._record.tf.twins.draws import Draws
 
 
-class Undoable:
-    """A concrete function, whole or `pruned`, with a way back to the state before it."""
+class Rehearsal:
+    def __init__(self, twin: Any, draws: Draws) -> None:
+        self._twin, self._library = twin, graphs.Library()
+        self._name, used = self._pruned(draws.recalling(twin.name))
+        self._changing = graphs.written_inputs(twin.function_def) & used
 
-    def __init__(self, concrete: Any, *, pruned: bool) -> None:
-        self._concrete = concrete
-        function = self._pruned(concrete.function_def) if pruned else concrete.function_def
-        self._name, self._written = function.signature.name, graphs.written_inputs(function)
-        self.state = graphs.State(self._name)
-
-    def prepare(self, arguments: Any) -> tuple[Callable[[], Any], Callable[[], None]] | None:
-        """What makes the call, and what undoes it. None where nothing could.
+    def prepare(self, arguments: Any) -> Callable[[], Any]:
+        """Call this before the real step, and its result after it.
 
         TensorFlow copies a variable only when it is written while we hold its value.
         """
-        if self.state.has_effects(arguments):
-            return None
-        inputs, values, size = private.flat_inputs(self._concrete, *arguments), [], 0
-        for handle in (inputs[number] for number in self._written):
-            if dtype := private.variable_dtype(handle):
-                value = tf.raw_ops.ReadVariableOp(resource=handle, dtype=dtype)
-                values.append((handle, value))
-                if (size := size + value.shape.num_elements() * dtype.size) > MOST_BYTES:
-                    return None
+        inputs = private.flat_inputs(self._twin, *arguments)
+        before = {
+            number: tf.raw_ops.ReadVariableOp(resource=inputs[number], dtype=dtype)
+            for number in self._changing
+            if (dtype := private.variable_dtype(inputs[number]))
+        }
 
-        def undo() -> None:
-            for handle, value in values:
-                tf.raw_ops.AssignVariableOp(resource=handle, value=value)
+        def run() -> Any:
+            copies: dict[int, tf.Tensor] = {}  # one variable may be given twice
+            while before:
+                number, value = before.popitem()
+                if (key := id(handle := inputs[number])) not in copies:
+                    copies[key] = private.scratch_variable(value, handle.device)
+                inputs[number] = copies[key]
+            return private.call_as(self._twin, self._name, inputs)
 
-        return functools.partial(private.call_as, self._concrete, self._name, inputs), undo
+        return run
 
-    def _pruned(self, whole: Any) -> Any:
-        function = type(whole)()
-        function.CopyFrom(whole)
-        function.signature.name += f"_rehearsal_{next(_serial)}"
+    def _pruned(self, name: str) -> tuple[str, set[int]]:
+        """The name of a pruned copy, and the numbers of the inputs that it uses."""
+        function = self._library.copy(name)
         function.ClearField("control_ret")
         function.signature.ClearField("control_output")
         nodes = {node.name: node for node in function.node_def}
-        results = {graphs.source(reference) for reference in function.ret.values()} & nodes.keys()
-        for name in results:  # a `tf.function` makes each wait for all its writes
-            nodes[name].input[:] = [x for x in nodes[name].input if x[0] != "^"]
+        ends = {graphs.source(reference) for reference in function.ret.values()} & nodes.keys()
+        for end in ends:  # a `tf.function` makes each result wait for all its writes
+            nodes[end].input[:] = [x for x in nodes[end].input if x[0] != "^"]
         # The other replicas and workers would wait for ever for one that dropped its share.
-        shares = [name for name, node in nodes.items() if graphs.is_collective(node)]
-        function.control_ret.update({name: name for name in shares})
-        function.signature.control_output.extend(shares)
-        kept = list(graphs.inputs_first(nodes, [*results, *shares]))
-        awaited = {x[1:] for node in kept for x in node.input if x[0] == "^"}
+        for node in function.node_def:
+            if node.op.startswith(("Collective", "Nccl")):
+                graphs.must_run(function, node.name)
+        kept = list(graphs.inputs_first(nodes, [*ends, *function.control_ret]))
+        awaited, used = {x[1:] for node in kept for x in node.input if x[0] == "^"}, set[str]()
         for node in kept:
-            if node.op in graphs.CALLS and node.name not in awaited:
-                inner = self._pruned(private.function_def(node.attr["f"].func.name))
-                node.attr["f"].func.name = inner.signature.name
-                read = set(range(len(inner.signature.input_arg))) - graphs.written_inputs(inner)
-                node.attr[graphs.READ_ONLY].list.i[:] = sorted(read)
+            numbers = set(range(len(node.input)))
+            is_call = node.op in graphs.CALLS and node.name not in awaited
+            if is_call and graphs.written_inputs(function, [node]):
+                node.attr["f"].func.name, numbers = self._pruned(node.attr["f"].func.name)
+            used.update(node.input[number] for number in numbers)
         function.ClearField("node_def")
         function.node_def.extend(kept)
-        weakref.finalize(self, private.register(function)).atexit = False
-        return function
+        arguments = enumerate(function.signature.input_arg)
+        return self._library.add(function), {
+            n for n, argument in arguments if argument.name in used
+        }

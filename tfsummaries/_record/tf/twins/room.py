@@ -36,7 +36,8 @@ def shortfall(sizes: Sizes, copies: int, *, all_at_once: bool, has_run: bool) ->
     """
     total = sum(size for _, size in sizes)
     activations = sum(size for kind, size in sizes if kind in ACTIVATION_KINDS)
-    guess = _PER_ACTIVATION * activations + _PER_GRADIENT * max(total - activations, copies)
+    copies = max(total - activations, copies)  # a rehearsal needs those that get gradients
+    guess = _PER_ACTIVATION * activations + _PER_GRADIENT * copies
     held = total if all_at_once else 2 * max((size for _, size in sizes), default=0)
     lacking = [0.0]
     for free, now, peak in _memories():

@@ -1,16 +1,14 @@
 """Instrumented copies of the `tf.function`s that a watched step calls.
 
 A twin has the original's body and options, and returns the statistics beside the result. It runs
-only if its graph is shown to compute what the original's does, and if memory has room for it. It
-rehearses the step, and the original then takes it. Where no rehearsal would show the real step, as
-with `tf.random` ops, the twin takes the step itself. If those ops are seeded, a second graph would
-replay their noise, so a *gated* twin takes the original's place for good.
+only if its graph is shown to compute what the original's does, and if memory has room for it. The
+original takes the step, and the twin then rehearses it: from the same state, with the same draws.
 """
 
 import collections
-import functools
+import contextlib
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -18,12 +16,14 @@ import numpy as np
 import tensorflow as tf
 
 from tfsummaries._core.guard import Guard, summary_of
+from tfsummaries._record.model import tree
 from tfsummaries._record.plan.selections import Due
 from tfsummaries._record.tf import private
 from tfsummaries._record.tf.capture import state
 from tfsummaries._record.tf.capture.state import Capture, Frame, Piece, Variant
-from tfsummaries._record.tf.twins import graphs, likeness, originals, room
-from tfsummaries._record.tf.twins.rehearsal import Undoable
+from tfsummaries._record.tf.twins import likeness, originals, room
+from tfsummaries._record.tf.twins.draws import Draws
+from tfsummaries._record.tf.twins.rehearsal import Rehearsal
 
 _MOST_VARIANTS = 6
 _BORROWED_USES = 32  # of a variant that computes more than is due, before a new trace pays off
@@ -41,29 +41,8 @@ class Twin:
     def __init__(self, function: Any, variant: Variant, args: Any, kwargs: Any) -> None:
         self.variant, self.has_run = variant, False
         self.pieces: list[Piece] = []  # without their payloads
+        self.rehearsal: Rehearsal | None = None  # None where it takes the step itself
         self.concrete = private.clone(function, self._around).get_concrete_function(*args, **kwargs)
-
-    @functools.cached_property
-    def _whole(self) -> Undoable:
-        return Undoable(self.concrete, pruned=False)
-
-    @functools.cached_property
-    def _pruned(self) -> Undoable:
-        return Undoable(self.concrete, pruned=True)
-
-    def prepare(self, arguments: Any) -> tuple[Callable[[], Any], Callable[[], None] | None, bool]:
-        """What runs it, what undoes that if anything can, and whether it is a rehearsal."""
-        is_real = self.variant.gated or self.variant.evaluating or self._pruned.state.is_noisy
-        if not is_real and (rehearsal := self._pruned.prepare(arguments)):
-            return rehearsal[0], rehearsal[1], True
-        whole = None if self.variant.gated else self._whole.prepare(arguments)
-        call, undo = whole or (lambda: self.concrete(*arguments[0], **arguments[1]), None)
-        return call, undo, False
-
-    def settled(self, returned: Any, due: Due) -> Any:
-        """What it returned, without the tensors: the real step needs their memory."""
-        pairs = zip(self.pieces, returned[1], strict=True)
-        return None, [piece.spec.settle(payload, due) for piece, payload in pairs]
 
     def _around(self, body: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         active = state.current()
@@ -80,7 +59,7 @@ class Twins:
     """The twins behind one watched step, in training or in one phase of evaluation."""
 
     def __init__(self, everything: Due, evaluating: bool) -> None:
-        self.gated = False
+        self._is_seeded = False  # then each new graph of it must be met before it runs
         self.inspected = False  # until then, the first step must come here even if not due
         self.compiled = False  # whether XLA compiles any of the step
         self.dropped: frozenset[str] = frozenset()  # kinds, for want of memory
@@ -95,14 +74,14 @@ class Twins:
     @property
     def can_rest(self) -> bool:
         """Whether a step that is not due may run untouched."""
-        return self.inspected and not self.gated
+        return self.inspected and not self._is_seeded
 
     def choose(self, due: Due) -> None:
         """Pick the variant for this step. Only counts decide, so all workers pick the same."""
         self._uses[due] += 1
         known = any(variant.due == due for variant in self._variants)
-        room = len(self._variants) < _MOST_VARIANTS and self._fixed_work
-        if due and not known and room and self._uses[due] > _BORROWED_USES:
+        pays = not due.kinds or (self._fixed_work and self._uses[due] > _BORROWED_USES)
+        if due and pays and not known and len(self._variants) < _MOST_VARIANTS:
             self._variants.append(replace(self._full, due=due))
         covering = [variant for variant in self._variants if variant.due.covers(due)]
         self._variant = next((v for v in covering if v.due == due), covering[-1])
@@ -128,8 +107,6 @@ class Twins:
             with state.activate(None):
                 return run(*args, **kwargs)
 
-        if frame is active.eager and args and getattr(args[0], "gives_one_batch", False):
-            args = (private.repeating(args[0]), *args[1:])
         self.compiled |= private.is_compiled(function)
         original, initialises = originals.trace(active.context, function, args, kwargs)
         if initialises:  # it gives new variables their values, and no other graph does
@@ -148,10 +125,24 @@ class Twins:
         with active.context.guard("read the weights"):
             active.snapshots.take_all()
         twin = self._with_room(active, function, original, arguments)
-        originals.past_of(original).has_run = True
-        if twin and active.variant.due:
-            return self._run(active, twin, function, original, untouched)
-        return untouched()
+        past = originals.past_of(original)
+        past.has_run, self._is_seeded = True, self._is_seeded or past.is_replaced
+        # Without room for the weights' copy there is none for a rehearsal.
+        if not (twin and active.variant.due) or "weight" in self.dropped:
+            return untouched()
+        if twin.rehearsal is None:
+            return self._take_step(active, twin, original, untouched)
+        rehearse = None
+        with self._attempt(active, original):
+            rehearse = twin.rehearsal.prepare(arguments)
+        if rehearse and past.draws.keeper:
+            result = past.draws.run(original, arguments, keep=True)
+        else:
+            result = untouched()
+        if rehearse:
+            with self._attempt(active, original):
+                self._collect(twin, frame, rehearse())
+        return result
 
     def _with_room(
         self, active: Capture, function: Any, original: Any, arguments: Any
@@ -163,7 +154,7 @@ class Twins:
             pieces = twin.pieces if twin else []
             if not (reason := self.shortage(active, pieces, self.compiled, has_run)):
                 return twin
-            if not (twin and has_run and not self.gated and self.cut_back(guard, reason)):
+            if not (twin and has_run and self.cut_back(guard, reason)):
                 break
             if "weight" in self.dropped:
                 active.snapshots.release()
@@ -190,35 +181,30 @@ class Twins:
                 return ""
         return f"memory may be {lacking / 1e6:.0f} MB short" if lacking else "a worker lacks memory"
 
-    def _run(
-        self, active: Capture, twin: Twin, function: Any, original: Any, untouched: Any
-    ) -> Any:
-        """After a rehearsal or a failure, the original runs from the state before it."""
-        undo, failure, short = None, "", False
-        is_harmless = True  # whether a failure would leave nothing half done
+    def _take_step(self, active: Capture, twin: Twin, original: Any, untouched: Any) -> Any:
         try:
-            call, undo, is_rehearsal = twin.prepare(active.arguments)
+            return self._collect(
+                twin, active.eager, twin.concrete(*active.arguments[0], **active.arguments[1])
+            )
+        except tf.errors.InvalidArgumentError as error:
             # Where XLA cannot compile a graph, none of it has run.
-            is_harmless = bool(undo) or (private.is_compiled(function) and not twin.has_run)
-            if not is_rehearsal:
-                result, undo = self._collect(twin, active.eager, call()), None
-                return result
-            self._collect(twin, active.eager, twin.settled(call(), active.variant.due))
-        except Exception as error:
-            failure, short = summary_of(error), isinstance(error, room.OUT_OF_MEMORY)
-            if not is_harmless or (short and not undo):
+            if twin.has_run or "_XlaMustCompile" not in original.function_def.attr:
                 raise
-        finally:
-            if undo:
-                undo()
-        if short:
-            active.snapshots.release()
+            failure = summary_of(error)
         result = untouched()  # a fault of the user's is raised here, with no trace of ours
-        if failure:
-            active.whole = False
-            if not (short and self.cut_back(active.context.guard, f"memory ran out ({failure})")):
-                self._refuse(active, original, f"computing them failed, {failure}")
+        self._refuse(active, original, f"computing them failed, {failure}")
         return result
+
+    @contextlib.contextmanager
+    def _attempt(self, active: Capture, original: Any) -> Iterator[None]:
+        """A failure in here costs this record, and what would fail again."""
+        try:
+            yield
+        except Exception as error:
+            active.whole, reason = False, f"memory ran out ({summary_of(error)})"
+            is_short = isinstance(error, room.OUT_OF_MEMORY)
+            if not (is_short and self.cut_back(active.context.guard, reason)):
+                self._refuse(active, original, f"computing them failed, {summary_of(error)}")
 
     def _collect(self, twin: Twin, frame: Frame, returned: Any) -> Any:
         result, payloads = returned
@@ -232,14 +218,6 @@ class Twins:
         self, active: Capture, function: Any, original: Any, arguments: Any
     ) -> Twin | None:
         """Trace without running, so that the original can still take over."""
-        if twin := originals.past_of(original).gated_twin:
-            self.gated = True
-            if not twin.variant.due.covers(replace(self._full.due, phase=twin.variant.due.phase)):
-                active.context.guard.warn(
-                    "the step holds seeded random ops, so it keeps the graph of its first monitor, "
-                    "which selected less. Compile the model again to record the rest."
-                )
-            return twin
         if (twins := self._twins.setdefault(original.graph, {})) is None:
             return None
         variant = self._tracing or replace(self._variant, dropped=self.dropped)
@@ -259,8 +237,9 @@ class Twins:
         self._twins[original.graph] = None
         active.whole &= not self.inspected  # earlier batches of a pass may have been measured
         active.context.guard.warn(
-            f"gradients, activations and ops inside the step are not recorded: {reason}. "
-            "Training goes on, and weights and updates are still recorded.",
+            f"gradients, activations and ops inside the step are not recorded in the phase "
+            f"{active.variant.due.phase!r}: {reason}. Training goes on, and weights and updates "
+            "are still recorded.",
             "step",
         )
 
@@ -268,13 +247,14 @@ class Twins:
         self, active: Capture, function: Any, original: Any, arguments: Any, variant: Variant
     ) -> Twin:
         """The functions inside it are compared as a part of it."""
-        past, own = originals.past_of(original), graphs.State(original.name)
-        if (gated := own.is_seeded) and past.has_run:
+        past = originals.past_of(original)
+        draws = past.draws = past.draws or Draws(original.name)
+        if draws.is_seeded and not draws.can_be_kept:
+            raise _Refused("it draws seeded noise in a loop that writes variables, or beside XLA's")
+        if draws.is_seeded and past.has_run and not past.is_replaced:
             raise _Refused(
                 f"it has run before, and a copy would repeat its seeded noise. {_ADVICE}"
             )
-        once = gated or own.has_effects(arguments)
-        variant = replace(self._full if gated else variant, gated=gated, runs_once=once)
         self._tracing = variant
         try:
             twin = self._trace(active, function, original, arguments, variant)
@@ -285,9 +265,12 @@ class Twins:
                 "a new trace of it differs from your own, since Python state such as `trainable` "
                 f"or a layer's attribute has changed, or changes with each trace. {_ADVICE}"
             )
-        if gated:
-            self.gated, past.gated_twin = True, twin
-            private.reroute(function, _by_gated_twins)
+        # An evaluation's scalars are wanted of every batch, and only read what is computed anyway.
+        if draws.can_be_kept and (variant.due.kinds or draws.is_seeded):
+            twin.rehearsal = Rehearsal(twin.concrete, draws)
+            if draws.keeper and draws.is_seeded:
+                past.is_replaced = True
+                private.reroute(function, _in_one_stream)
         return twin
 
     def _trace(
@@ -301,15 +284,14 @@ class Twins:
         return twin
 
 
-def _by_gated_twins(function: Any, run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """A gated twin holds the stream of noise, so it goes on running when no monitor watches."""
+def _in_one_stream(function: Any, run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """The copy that keeps seeded noise holds its stream, so it also runs without a monitor."""
     if tf.executing_eagerly() and not private.tape_is_recording():
         with state.activate(None):
-            if twin := originals.past_of(
-                function.get_concrete_function(*args, **kwargs)
-            ).gated_twin:
-                args, kwargs = private.with_defaults(function, args, kwargs)
-                return twin.concrete(*args, **kwargs)[0]
+            original = function.get_concrete_function(*args, **kwargs)
+        if (past := originals.past_of(original)).is_replaced:
+            arguments = private.with_defaults(function, args, kwargs)
+            return past.draws.run(original, arguments, keep=False)
     return run(*args, **kwargs)
 
 
@@ -320,9 +302,9 @@ def _as_traced(function: Any, original: Any, arguments: Any) -> Any:
     wanted = tf.nest.flatten(original.structured_input_signature)
     specs = [spec for spec in wanted if isinstance(spec, tf.TypeSpec)]
     leaves = tf.nest.flatten(arguments)
-    places = [number for number, leaf in enumerate(leaves) if isinstance(leaf, _TENSORS)]
+    places = [n for n, x in enumerate(leaves) if isinstance(x, _TENSORS) or tree.is_variable(x)]
     for place, spec in zip(places, specs, strict=False):
-        if not isinstance(leaves[place], (tf.Variable, tf.data.Iterator)):
+        if not (tree.is_variable(leaves[place]) or isinstance(leaves[place], tf.data.Iterator)):
             leaves[place] = spec
     return tf.nest.pack_sequence_as(arguments, leaves)
 
