@@ -65,21 +65,23 @@ def test_a_nan_in_a_group_of_steps_is_dated_to_that_group(tmp_path):
     assert (first.evidence["earliest_step"], first.step, first.block) == (40, 49, "")
 
 
-def test_a_nan_in_a_custom_loop_is_dated_and_named(tmp_path):
+@pytest.mark.parametrize(("y", "name"), [(Y, "input"), (X, "argument 2")])
+def test_a_nan_in_a_custom_loop_is_dated_and_named(tmp_path, y, name):
+    """Where the labels have the input's size, nothing tells which argument is which."""
     model, x = regression(), spoilt(X, 45)
     with tfs.Monitor(tmp_path, model, diagnose=False) as monitor:
 
         @monitor.watch
         @tf.function
-        def step(x, y):
+        def step(y, x):
             with tf.GradientTape() as tape:
                 loss = keras.losses.MeanSquaredError()(y, model(x))
             model.optimizer.apply(tape.gradient(loss, model.weights), model.weights)
 
         for start in range(0, 240, 4):
-            step(x[start : start + 4], Y[start : start + 4])
+            step(y[start : start + 4], x[start : start + 4])
     first = tfs.diagnose(tmp_path)[0]
-    assert (first.rule, first.step, first.block, first.name) == ("non_finite", 45, "", "input")
+    assert (first.rule, first.step, first.block, first.name) == ("non_finite", 45, "", name)
 
 
 @pytest.mark.parametrize(

@@ -203,9 +203,7 @@ def test_right_numbers_and_unchanged_training(tmp_path, name, mode_name):
     drawn = {path: tap(plain.layers[path]) for path in noisy}
     train(plain.model, batches, mode)
     for ours, theirs in zip(watched.model.variables, plain.model.variables, strict=True):
-        # With `tf.random` ops the twin trains, and TensorFlow 2.18 rounds one sum otherwise there.
-        slack = 1e-7 * (name == "noisy" and tf.__version__.startswith("2.18"))
-        np.testing.assert_allclose(ours.numpy(), theirs.numpy(), rtol=0, atol=slack)
+        np.testing.assert_array_equal(ours.numpy(), theirs.numpy())
 
     assert steps(tmp_path) == recorded
     losses = summaries(tmp_path / "train")["loss"]

@@ -17,7 +17,7 @@ from tfsummaries._record.tf.capture import parameters
 from tfsummaries._record.tf.kernels import dispatch, packing
 from tfsummaries._record.tf.steps import Steps
 from tfsummaries._record.tf.tripwire import Tripwire
-from tfsummaries._record.tf.twins import likeness, rehearsal, room
+from tfsummaries._record.tf.twins import likeness, room
 
 MODES = {
     "eager": {},
@@ -156,7 +156,7 @@ def test_tf_keras_loses_no_batch(tmp_path, monkeypatch):
     assert model.get_weights()[1] == 222
 
 
-def test_a_variable_that_an_op_takes_by_its_handle_is_rolled_back(tmp_path, monkeypatch):
+def test_a_variable_that_an_op_takes_by_its_handle_is_written_once(tmp_path, monkeypatch):
     starve(monkeypatch)
     weight, optimizer = tf.Variable(0.0), tf.compat.v1.train.MomentumOptimizer(1.0, 0.5)
     table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer([1], [-4.0]), 0.0)
@@ -172,7 +172,7 @@ def test_a_variable_that_an_op_takes_by_its_handle_is_rolled_back(tmp_path, monk
     assert (weight.numpy(), optimizer.get_slot(weight, "momentum").numpy()) == (4, -4)
 
 
-def test_only_the_function_that_failed_is_undone(tmp_path, monkeypatch):
+def test_a_failure_in_the_last_function_of_a_step(tmp_path, monkeypatch):
     starve(monkeypatch, lambda wanted: any(i.entry.row.name == "last" for i, _ in wanted))
     model = tf.Module()
     model.weight = tf.Variable([0.0])
@@ -242,7 +242,6 @@ def test_a_step_without_room_is_not_tried(tmp_path, monkeypatch, mode):
     """A real shortage can abort the process, which nothing undoes."""
     monkeypatch.setattr(room, "_memories", lambda: [(0, 10**9, 10**9)])
     starve(monkeypatch, with_activations)
-    monkeypatch.setattr(rehearsal, "MOST_BYTES", 0)
     with pytest.warns(RuntimeWarning, match="memory may be .* short"):
         state = trained(mode, watcher(tmp_path), epochs=3)
     np.testing.assert_array_equal(state, plain(mode, epochs=3))
@@ -267,7 +266,6 @@ def test_a_failure_of_numpy_inside_a_step_costs_only_its_record(tmp_path, monkey
         raise MemoryError
 
     monkeypatch.setattr(arrays, "on_host", refuse)
-    monkeypatch.setattr(rehearsal, "MOST_BYTES", 0)
     count = tf.Variable(0.0)
     step = tf.function(lambda: tfs.histogram("wide", tf.fill([2, 2**20], count.assign_add(1.0))))
     with pytest.warns(RuntimeWarning, match="MemoryError"):
@@ -275,7 +273,9 @@ def test_a_failure_of_numpy_inside_a_step_costs_only_its_record(tmp_path, monkey
     assert count.numpy() == 1
 
 
-def test_replicas_and_variables_that_are_arguments_are_rolled_back(tmp_path, monkeypatch, mirrored):
+def test_replicas_and_variables_that_are_arguments_are_written_once(
+    tmp_path, monkeypatch, mirrored
+):
     starve(monkeypatch)
     with mirrored.scope():
         shared = tf.Variable(
@@ -297,7 +297,7 @@ def test_replicas_and_variables_that_are_arguments_are_rolled_back(tmp_path, mon
 
 
 @pytest.mark.parametrize("effect", ["batch", "python", "noise"])
-def test_a_step_that_cannot_run_again_hands_nothing_to_numpy(tmp_path, monkeypatch, effect):
+def test_no_draw_is_lost_or_repeated(tmp_path, monkeypatch, effect):
     def drawn(watch):
         batches, numbers = iter(tf.data.Dataset.range(9)), iter(range(9))
         draw = {
@@ -309,14 +309,14 @@ def test_a_step_that_cannot_run_again_hands_nothing_to_numpy(tmp_path, monkeypat
         @watch
         @tf.function
         def step():
-            return tfs.activation("wide", tf.fill([2, 2**20], tf.cast(draw(), tf.float32)))[0, 0]
+            return tfs.activation("wide", tf.fill([2, 2], tf.cast(draw(), tf.float32)))[0, 0]
 
         return [float(step()) for _ in range(4)]
 
-    monkeypatch.setattr(tf, "numpy_function", None)
-    found = drawn(tfs.Monitor(tmp_path, schedule=2, diagnose=False).watch)
+    starve(monkeypatch)
+    with pytest.warns(RuntimeWarning, match="memory ran out"):
+        found = drawn(tfs.Monitor(tmp_path, schedule=2, diagnose=False).watch)
     assert found == drawn(lambda step: step)
-    assert [row["mean"] for row in rows(tmp_path, name="wide")] == found[::2]
 
 
 def test_the_users_own_failure_is_not_run_twice(tmp_path):

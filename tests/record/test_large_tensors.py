@@ -81,7 +81,7 @@ def test_a_pass_is_read_at_its_end(tmp_path, monkeypatch, target):
 
 
 @pytest.mark.parametrize("target", ["host", "device", "xla"])
-def test_a_gated_graph_with_large_tensors(tmp_path, monkeypatch, target):
+def test_a_seeded_graph_with_large_tensors(tmp_path, monkeypatch, target):
     force(monkeypatch, target)
 
     @tfs.Monitor(tmp_path, schedule={"scalar": 2, "histogram": 4}).watch

@@ -13,6 +13,7 @@ from support import toy
 from support.reference import by_name, rows, steps, summaries
 
 import tfsummaries as tfs
+from tfsummaries._record.tf import private
 
 ALL_KINDS = {"weight", "gradient", "update", "activation", "activation_gradient"}
 
@@ -119,34 +120,100 @@ def test_seeded_noise_goes_on_after_the_monitor(tmp_path, name, group):
     assert kinds(tmp_path) == ALL_KINDS
 
 
-def test_the_record_of_a_step_with_unseeded_noise_is_of_the_noise_that_it_drew(tmp_path):
-    tf.random.set_seed(None)
-    step = tf.function(lambda: tfs.activation("noise", tf.random.normal([1, 1])))
+@pytest.mark.parametrize("name", ["keras", "tf_keras"])
+def test_a_noisy_residual_network(tmp_path, name):
+    """A further reader of a tensor makes TensorFlow group such sums otherwise."""
+    package = pytest.importorskip(name)
+    layers = package.layers
+
+    def blocks():
+        x = start = package.Input((8,))
+        for _ in range(3):
+            x = x + layers.BatchNormalization()(layers.Dense(8, "relu")(x))
+        return package.Model(start, layers.Lambda(lambda x: tf.nn.dropout(x, 0.1))(x))
+
+    def trained(*callbacks):
+        model = net(blocks, package=package)
+        weights = fit(model, *callbacks, validation_data=(toy.X, toy.Y))
+        return *weights, model.history.history
+
+    assert trained(watcher(tmp_path)) == trained()
+    assert kinds(tmp_path) == ALL_KINDS
+
+
+DRAWS = {
+    "noise": lambda: tf.random.normal([]),
+    "branch": lambda: tf.cond(tf.random.uniform([]) < 2, DRAWS["noise"], lambda: 0.0),
+    "loop": lambda: tf.reduce_sum(tf.map_fn(lambda x: x * DRAWS["noise"](), tf.ones(1))),
+    "nested": lambda: tf.function(DRAWS["noise"])(),
+    "xla": lambda: tf.function(DRAWS["noise"], jit_compile=True)(),
+    "python": lambda: tf.reshape(tf.py_function(random.random, [], tf.float32), []),
+}
+
+
+@pytest.mark.parametrize("seed", [None, 1])
+@pytest.mark.parametrize("draw", DRAWS)
+def test_the_record_is_of_what_the_real_step_drew(tmp_path, draw, seed):
+    def drawn(watch):
+        tf.random.set_seed(seed)
+        random.seed(seed)
+        step = watch(tf.function(lambda: tfs.activation("x", tf.fill([1, 1], DRAWS[draw]()))))
+        return [float(step()[0, 0]) for _ in range(5)]
+
+    found = drawn(tfs.Monitor(tmp_path, schedule=2).watch)
+    assert [row["mean"] for row in rows(tmp_path)] == found[::2] and len(set(found)) == 5
+    assert found == drawn(lambda step: step) or not seed or draw == "xla"  # XLA ignores seeds
+
+
+def test_a_table_is_looked_up_as_it_was_before_the_step(tmp_path):
+    table, key = tf.lookup.experimental.MutableHashTable(tf.int64, tf.float32, 0.0), np.int64(1)
+    step = tf.function(lambda: table.insert(key, tfs.activation("x", table.lookup(key)) + 1))
     step = tfs.Monitor(tmp_path, schedule=1).watch(step)
-    assert [step()[0, 0] for _ in range(3)] == [row["mean"] for row in rows(tmp_path)]
+    step(), step(), step()
+    assert [row["mean"] for row in rows(tmp_path)] == [0, 1, 2] and table.lookup(key) == 3
 
 
-def test_a_rehearsal_neither_prints_nor_calls_python_nor_copies_weights(tmp_path, monkeypatch):
-    model, calls, restored = keras.layers.Dense(2, name="fc"), [], []
-    optimizer, count = keras.optimizers.Adam(), tf.Variable(0.0)
+def test_a_rehearsal_calls_no_python_and_copies_no_optimizer_state(tmp_path, monkeypatch):
+    model, optimizer, calls, copied = keras.layers.Dense(2), keras.optimizers.Adam(), [], []
 
     @tf.function
-    def inner():
+    def inner(variables, scale=1.0, x=None):
         with tf.GradientTape() as tape:
-            loss = tf.reduce_sum(model(toy.X)) * count.assign_add(1.0)
-        optimizer.apply(tape.gradient(loss, model.weights), model.weights)
+            loss = scale * tf.reduce_sum(model(x) ** 2)
+        optimizer.apply(tape.gradient(loss, variables), variables)
         tf.py_function(lambda: calls.append(1), [], [])
 
-    step = tfs.Monitor(tmp_path, model, schedule=1).watch(tf.function(lambda: inner()))
-    step()
-    assign = tf.raw_ops.AssignVariableOp
+    model.build((None, 4))
+    scratch = private.scratch_variable
     monkeypatch.setattr(
-        tf.raw_ops, "AssignVariableOp", lambda **given: restored.append(given) or assign(**given)
+        private, "scratch_variable", lambda x, device: copied.append(x.shape) or scratch(x, device)
     )
-    step()
-    assert len(calls) == count.numpy() == optimizer.iterations.numpy() == 2
-    assert [given["resource"] is count.handle for given in restored] == [True]
-    assert by_name(tmp_path, kind="gradient", step=1)["bias"]["mean"] == 2 * len(toy.X)
+    step = tf.function(lambda x, unused=None: inner(model.weights, x=x))
+    tfs.Monitor(tmp_path, model).watch(step)(toy.X)
+    assert len(calls) == optimizer.iterations.numpy() == 1
+    assert sorted(map(tuple, copied)) == [(2,), (4, 2)] and "gradient" in kinds(tmp_path)
+
+
+def test_a_generator_that_a_helper_draws_from_while_tracing(tmp_path):
+    class Trainer:
+        def __init__(self):
+            self.rng = np.random.default_rng(0)
+
+        @tf.function
+        def step(self):
+            return tfs.activation("x", tf.constant([[self.rng.normal()]]))
+
+    def drawn(watch):
+        trainer, rng = Trainer(), np.random.default_rng(1)
+
+        def helper():
+            return rng.normal()
+
+        step = watch(tf.function(lambda: trainer.step() + helper()))
+        return float(step()[0, 0]), trainer.rng.normal(), rng.normal()
+
+    assert drawn(tfs.Monitor(tmp_path).watch) == drawn(lambda step: step)
+    assert kinds(tmp_path) == {"activation"}
 
 
 def test_the_second_half_of_a_game_sees_the_update_of_the_first(tmp_path):

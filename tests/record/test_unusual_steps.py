@@ -148,7 +148,7 @@ def test_the_flight_recorder_after_a_rollback(tmp_path):
 
 
 def test_seeded_noise_under_xla(tmp_path):
-    """XLA ignores the seed, so no second run is a reference; but the gated graph must compile."""
+    """XLA ignores the seed, so no second run is a reference; but the twin must compile."""
     schedule = {"scalar": 2, "histogram": 4}
 
     @tfs.Monitor(tmp_path, schedule=schedule).watch

@@ -159,7 +159,7 @@ class BaseMonitor:
         except BaseException:
             recorder.write_lead_up()
             raise
-        recorder.look_for_nan(1, (args, kwargs))
+        recorder.look_for_nan(1, {f"argument {n}": x for n, x in enumerate(args, 1)} | kwargs)
         return result
 
     def _note_batch_size(self) -> None:

@@ -154,11 +154,13 @@ def _in_forward(scene: Scene) -> Birth | None:
 
 
 def _in_batch(scene: Scene) -> Birth | None:
-    """An array that held NaN on an earlier record too has it by design, and the model masks it."""
+    """Data that held NaN on an earlier record too has it by design, and the model masks it."""
     tables = (scene.case.evidence.inputs, scene.case.evidence.labels_and_outputs)
     earlier = [table.within(-np.inf, scene.step - 1) for table in tables]
+    masked = {r.name for t in earlier for r in t.rows if t.non_finite[:, t.numbers(r.name)].any()}
+    clean = {row.name for table in tables for row in table.rows} - masked
     for name, count in scene.marks(tags.NON_FINITE_DATA).items():
-        if count and not any(t.non_finite[:, t.numbers(name)].any() for t in earlier):
+        if count and (name in clean or not masked):
             story = f"In the batch of step {scene.step}, '{name}' holds {count:g} NaN or infinity."
             return Birth("bad_input", name, story, {"count": count})
     return None

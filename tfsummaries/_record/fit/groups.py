@@ -133,7 +133,10 @@ class _Parts:
     def _together(self, iterator: Any, wanted: int, rested: Any) -> tuple[int, Any]:
         """How many batches there were, and the logs of the last."""
         if not self._is_faithful:
+            before = keras_private.applied_batches(self._model.optimizer) or 0
             logs = self._original(iterator)
+            if self._name == "train_function" and counts_batches(self._model):
+                wanted = (keras_private.applied_batches(self._model.optimizer) or 0) - before
             rested(wanted)
             return wanted, logs
         if not (last := self._loop(iterator, tf.constant(wanted))).has_value():

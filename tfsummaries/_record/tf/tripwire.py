@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -76,21 +77,19 @@ def _count(x: Any) -> int:
 
 
 def _of_batch(batch: object, rows: list[Row]) -> dict[str, float]:
-    """Each array gets the name of the next row of its size, as a recorded step would name it."""
-    if isinstance(batch, tf.experimental.Optional):
-        batch = batch.get_value()
+    """An argument goes by the name of a row where only the two have that size."""
+    if isinstance(batch, tf.experimental.Optional):  # from `fit`, which knows what is what
+        parts = keras.utils.unpack_x_y_sample_weight(batch.get_value())
+        batch, rows = dict(zip((task.INPUT, task.LABEL, "sample_weight"), parts, strict=True)), []
+    arrays = {}
+    for name, leaf in tree.leaves(batch):
+        own = leaf.values if isinstance(leaf, tf.distribute.DistributedValues) else [leaf]
+        if isinstance(own[0], (tf.Tensor, np.ndarray)) and tree.is_real(tf.as_dtype(own[0].dtype)):
+            arrays[name] = math.prod(own[0].shape[1:]), float(sum(map(_count, own)))
+    sizes = [size for size, _ in arrays.values()]
     marks = {}
-    for number, (_, leaf) in enumerate(tree.leaves(batch), 1):
-        parts = leaf.values if isinstance(leaf, tf.distribute.DistributedValues) else [leaf]
-        if isinstance(parts[0], (tf.Tensor, np.ndarray)) and tree.is_real(
-            tf.as_dtype(parts[0].dtype)
-        ):
-            size = math.prod(parts[0].shape[1:])
-            fits = (
-                r for r in rows if r.shape and math.prod(n or 0 for n in r.shape[1:]) in (0, size)
-            )
-            if row := next(fits, None):
-                rows.remove(row)
-            name = row.name if row else f"argument {number}"
-            marks[tags.NON_FINITE_DATA + name] = float(sum(map(_count, parts)))
+    for name, (size, count) in arrays.items():
+        fits = [r.name for r in rows if r.shape and math.prod(n or 0 for n in r.shape[1:]) == size]
+        name = fits[0] if len(fits) == sizes.count(size) == 1 else name
+        marks[tags.NON_FINITE_DATA + name] = count
     return marks

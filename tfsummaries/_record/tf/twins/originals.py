@@ -43,7 +43,7 @@ def trace(context: Context, function: Any, args: Any, kwargs: Any) -> tuple[Any,
                 return real(*given, **named)
             past = Past(has_run=False)
             with context.guard("note the layers' seeds"), tf.init_scope():
-                past.traced_from = PythonState(model.tree.layers.values(), function.python_function)
+                past.traced_from = _state(model, function)
             concrete = real(*given, **named)
             concrete.graph.tfsummaries_past = past
             model.changed()  # tracing may have built layers
@@ -63,4 +63,12 @@ def trace(context: Context, function: Any, args: Any, kwargs: Any) -> tuple[Any,
 def state_before(model: WatchedModel, function: Any, concrete: Any) -> PythonState:
     """From which a new trace is likeliest to give this graph again."""
     known = past_of(concrete).traced_from
-    return known or PythonState(model.tree.layers.values(), function.python_function)
+    return known or _state(model, function)
+
+
+def _state(model: WatchedModel, function: Any) -> PythonState:
+    """The function that Keras makes names neither the loss nor the step of the user's."""
+    parts = (
+        getattr(model.root, name, None) for name in ("call", "loss", "train_step", "test_step")
+    )
+    return PythonState(model.tree.layers.values(), [function, *parts])

@@ -5,6 +5,7 @@ import copy
 import functools
 import inspect
 import random
+import re
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -19,16 +20,17 @@ from tfsummaries._record.tf.capture import patches
 _SHARED: dict[Any, Any] = {random: random.seed.__self__, np.random: np.random.rand.__self__}  # type: ignore[attr-defined]
 # What a replay draws from. Rewinding those would not do: an input pipeline may be drawing too.
 _OWN = copy.deepcopy(list(_SHARED.values()))
+_LIBRARY = re.compile(r"(tensorflow|keras|tf_keras|numpy|tfsummaries)\b")
 
 
 class PythonState:
     """Random generators and layers' seeds, as of now. `code` is what will be traced."""
 
-    def __init__(self, layers: Iterable[Any], code: object) -> None:
+    def __init__(self, layers: Iterable[Any], code: list[Any]) -> None:
         self._layers, self._code = list(layers), code
-        own = {getattr(type(layer), "call", None) for layer in self._layers} | {code}
-        places = [*map(vars, self._layers), *(p for f in own for p in _variables_of(f))]
-        generators = (value for place in places for value in place.values())
+        starts = [*code, *(getattr(layer, "call", None) for layer in self._layers)]
+        starts += [value for layer in self._layers for value in vars(layer).values()]
+        generators = _named_by(starts)
         self._rewinds = [
             *filter(None, map(_rewinder, generators)),
             versions.seed_rewinder(self._layers),
@@ -69,13 +71,27 @@ class PythonState:
             rewind()
 
 
-def _variables_of(function: Any) -> list[Any]:
-    """Those from outside that the user's own code names."""
-    if not inspect.isfunction(function) or versions.is_built_in(function):
-        return []
-    with contextlib.suppress(ValueError):  # a variable that has no value yet
-        return list(inspect.getclosurevars(function)[:2])
-    return []
+def _named_by(starts: list[Any]) -> list[Any]:
+    """These, and what the user's own code among them names: as a variable, or as its attribute."""
+    found: dict[int, Any] = {}
+    while starts:
+        if id(value := starts.pop()) in found:
+            continue
+        found[id(value)] = value
+        function = value.__func__ if inspect.ismethod(value) else value
+        if isinstance(value, private.Function):
+            starts.append(value.python_function)
+        elif inspect.isfunction(function) and _is_users(function := inspect.unwrap(function)):
+            with contextlib.suppress(ValueError):  # a variable that has no value yet
+                own = [x for place in inspect.getclosurevars(function)[:2] for x in place.values()]
+                own.append(getattr(value, "__self__", None))
+                names = function.__code__.co_names
+                starts += [*own, *(inspect.getattr_static(x, n, None) for x in own for n in names)]
+    return list(found.values())
+
+
+def _is_users(function: Any) -> bool:
+    return inspect.isfunction(function) and not _LIBRARY.match(function.__module__ or "")
 
 
 def _rewinder(value: object) -> Callable[[], None] | None:
