@@ -273,9 +273,7 @@ def test_a_failure_of_numpy_inside_a_step_costs_only_its_record(tmp_path, monkey
     assert count.numpy() == 1
 
 
-def test_replicas_and_variables_that_are_arguments_are_written_once(
-    tmp_path, monkeypatch, mirrored
-):
+def test_replicas_and_variables_as_arguments_are_written_once(tmp_path, monkeypatch, mirrored):
     starve(monkeypatch)
     with mirrored.scope():
         shared = tf.Variable(

@@ -23,7 +23,7 @@ def net(*middle, package=keras, **options):
     layers = package.layers
     hidden = [layers.Dense(8, "tanh", name="a"), *(make() for make in middle)]
     model = package.Sequential([package.Input((4,)), *hidden, layers.Dense(1, name="b")])
-    model.compile(package.optimizers.SGD(0.1, 0.5), "mse", **options)
+    model.compile(package.optimizers.SGD(0.01, 0.5), "mse", **options)
     return model
 
 
@@ -167,8 +167,12 @@ def test_the_record_is_of_what_the_real_step_drew(tmp_path, draw, seed):
 
 def test_a_table_is_looked_up_as_it_was_before_the_step(tmp_path):
     table, key = tf.lookup.experimental.MutableHashTable(tf.int64, tf.float32, 0.0), np.int64(1)
-    step = tf.function(lambda: table.insert(key, tfs.activation("x", table.lookup(key)) + 1))
-    step = tfs.Monitor(tmp_path, schedule=1).watch(step)
+
+    @tfs.Monitor(tmp_path, schedule=1).watch
+    @tf.function
+    def step():
+        table.insert(key, tfs.activation("x", table.lookup(key)) + 1)
+
     step(), step(), step()
     assert [row["mean"] for row in rows(tmp_path)] == [0, 1, 2] and table.lookup(key) == 3
 
@@ -177,10 +181,10 @@ def test_a_rehearsal_calls_no_python_and_copies_no_optimizer_state(tmp_path, mon
     model, optimizer, calls, copied = keras.layers.Dense(2), keras.optimizers.Adam(), [], []
 
     @tf.function
-    def inner(variables, scale=1.0, x=None):
+    def inner(scale=1.0, x=None):
         with tf.GradientTape() as tape:
             loss = scale * tf.reduce_sum(model(x) ** 2)
-        optimizer.apply(tape.gradient(loss, variables), variables)
+        optimizer.apply(tape.gradient(loss, model.weights), model.weights)
         tf.py_function(lambda: calls.append(1), [], [])
 
     model.build((None, 4))
@@ -188,8 +192,8 @@ def test_a_rehearsal_calls_no_python_and_copies_no_optimizer_state(tmp_path, mon
     monkeypatch.setattr(
         private, "scratch_variable", lambda x, device: copied.append(x.shape) or scratch(x, device)
     )
-    step = tf.function(lambda x, unused=None: inner(model.weights, x=x))
-    tfs.Monitor(tmp_path, model).watch(step)(toy.X)
+    step = tf.function(lambda bias, x, unused=None: inner(x=x))
+    tfs.Monitor(tmp_path, model).watch(step)(model.bias, toy.X)
     assert len(calls) == optimizer.iterations.numpy() == 1
     assert sorted(map(tuple, copied)) == [(2,), (4, 2)] and "gradient" in kinds(tmp_path)
 

@@ -9,7 +9,7 @@ from typing import Literal
 
 Schedule = int | Callable[[int], bool]
 
-_FEWEST, _SAMPLE = 4, 16  # batches of an evaluation pass. Between these, half of them are measured
+_SAMPLE = 16  # batches of an evaluation pass
 
 
 def whole_number(value: object, argument: str, least: int) -> int:
@@ -77,8 +77,7 @@ def measured_batches(first: int | None, length: int | None) -> Sequence[int]:
     if first is not None:
         return range(first)
     if length:
-        count = min(max(-(-length // 2), _FEWEST), _SAMPLE)
-        return sorted({number * length // count for number in range(count)})
+        return sorted({number * length // _SAMPLE for number in range(_SAMPLE)})
     half = _SAMPLE // 2  # where the end is not known, the gaps double from here on
     return [*range(half), *(half << number for number in range(half))]
 

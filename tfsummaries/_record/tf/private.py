@@ -182,6 +182,12 @@ def register(function: Any) -> Callable[[], None]:
     return functools.partial(_context().remove_function, function.signature.name)
 
 
+def instance_of(method: Any) -> Any:
+    """A `tf.function` binds a stand-in, which holds the instance weakly."""
+    owner = method.__self__
+    return owner.target if type(owner).__name__ == "TfMethodTarget" else owner
+
+
 def with_defaults(function: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
     """A concrete function may have forgotten them."""
     bound = function.function_type.bind_with_defaults(args, kwargs, function._default_values)

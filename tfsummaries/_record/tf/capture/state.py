@@ -123,7 +123,7 @@ class Capture:
         self.context, self.variant, self.twins = context, variant, twins
         weighs = not variant.evaluating and "weight" not in variant.dropped
         self.snapshots = Snapshots(context, variant.due if weighs else None)
-        self.arguments = arguments  # of the last tf.function that was called eagerly
+        self.arguments: Any = arguments  # of the last tf.function that was called eagerly
         self.eager = Frame(context, variant, arguments)
         self.skipped: dict[str, None] = {}  # names that could not leave their graph
         self.opaque: set[str] = set()  # layers that called a function which we could not enter

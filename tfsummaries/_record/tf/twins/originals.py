@@ -68,7 +68,5 @@ def state_before(model: WatchedModel, function: Any, concrete: Any) -> PythonSta
 
 def _state(model: WatchedModel, function: Any) -> PythonState:
     """The function that Keras makes names neither the loss nor the step of the user's."""
-    parts = (
-        getattr(model.root, name, None) for name in ("call", "loss", "train_step", "test_step")
-    )
+    parts = (getattr(model.root, n, None) for n in ("call", "loss", "train_step", "test_step"))
     return PythonState(model.tree.layers.values(), [function, *parts])

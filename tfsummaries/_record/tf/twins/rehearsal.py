@@ -33,8 +33,9 @@ class Rehearsal:
 
         def run() -> Any:
             copies: dict[int, tf.Tensor] = {}  # one variable may be given twice
-            while before:
-                number, value = before.popitem()
+            # We go on holding the values. XLA would take over their memory, and after a failure
+            # it would be freed twice.
+            for number, value in before.items():
                 if (key := id(handle := inputs[number])) not in copies:
                     copies[key] = private.scratch_variable(value, handle.device)
                 inputs[number] = copies[key]

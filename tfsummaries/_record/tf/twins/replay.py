@@ -31,7 +31,7 @@ class PythonState:
         starts = [*code, *(getattr(layer, "call", None) for layer in self._layers)]
         starts += [value for layer in self._layers for value in vars(layer).values()]
         generators = _named_by(starts)
-        self._rewinds = [
+        self._rewinds: list[Callable[[], object]] = [
             *filter(None, map(_rewinder, generators)),
             versions.seed_rewinder(self._layers),
             # In a replay, these two functions are diverted too.
@@ -74,23 +74,32 @@ class PythonState:
 def _named_by(starts: list[Any]) -> list[Any]:
     """These, and what the user's own code among them names: as a variable, or as its attribute."""
     found: dict[int, Any] = {}
-    while starts:
-        if id(value := starts.pop()) in found:
-            continue
-        found[id(value)] = value
-        function = value.__func__ if inspect.ismethod(value) else value
-        if isinstance(value, private.Function):
-            starts.append(value.python_function)
-        elif inspect.isfunction(function) and _is_users(function := inspect.unwrap(function)):
-            with contextlib.suppress(ValueError):  # a variable that has no value yet
-                own = [x for place in inspect.getclosurevars(function)[:2] for x in place.values()]
-                own.append(getattr(value, "__self__", None))
-                names = function.__code__.co_names
-                starts += [*own, *(inspect.getattr_static(x, n, None) for x in own for n in names)]
+    owners, names = list[Any](), set[str]()
+    while new := {id(x): x for x in starts if id(x) not in found}:
+        found, starts = found | new, []
+        for value in new.values():
+            if isinstance(value, private.Function):
+                starts.append(value.python_function)
+            elif inspect.ismethod(value):
+                starts.append(value.__func__)
+                owners += [private.instance_of(value)] * _is_users(value.__func__)
+            elif inspect.isfunction(value) and hasattr(value, "__wrapped__"):
+                starts.append(value.__wrapped__)
+            elif _is_users(value):
+                names.update(value.__code__.co_names)
+                with contextlib.suppress(ValueError):  # a variable that has no value yet
+                    owners += [x for own in inspect.getclosurevars(value)[:2] for x in own.values()]
+        held = (
+            {**vars(type(x)), **vars(x)}
+            for x in owners
+            if hasattr(x, "__dict__") and not inspect.ismodule(x)
+        )
+        starts += [*owners, *(own[name] for own in held for name in names & own.keys())]
     return list(found.values())
 
 
 def _is_users(function: Any) -> bool:
+    function = inspect.unwrap(function) if inspect.isfunction(function) else None
     return inspect.isfunction(function) and not _LIBRARY.match(function.__module__ or "")
 
 

@@ -132,7 +132,7 @@ class Twins:
             return untouched()
         if twin.rehearsal is None:
             return self._take_step(active, twin, original, untouched)
-        rehearse = None
+        rehearse: Callable[[], Any] | None = None
         with self._attempt(active, original):
             rehearse = twin.rehearsal.prepare(arguments)
         if rehearse and past.draws.keeper:
