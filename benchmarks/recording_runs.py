@@ -67,6 +67,7 @@ def deep(logdir, depth, steps=1):
 def thousand_layers(logdir):
     from keras import layers
 
+    sys.setrecursionlimit(10_000)  # Keras walks a model's graph by recursion
     model = classifier((8,), [layers.Dense(8, "relu") for _ in range(1000)], False)
     return lambda: model.fit(*data(32 * 30, (8,)), verbose=0, callbacks=callbacks(logdir))
 

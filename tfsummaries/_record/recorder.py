@@ -19,12 +19,8 @@ from tfsummaries._record.host.measurement import Measurement
 from tfsummaries._record.host.pooling import Pool
 from tfsummaries._record.host.task import TaskComposer
 from tfsummaries._record.memory import Clock, keeps_pace, memory_of
-from tfsummaries._record.plan.schedules import (
-    Default,
-    EverySeconds,
-    PowersThenEpochs,
-    measured_batches,
-)
+from tfsummaries._record.plan import schedules
+from tfsummaries._record.plan.schedules import Default, EverySeconds, PowersThenEpochs
 from tfsummaries._record.plan.selections import Due, Wanted
 from tfsummaries._record.run_folder import RunFolder
 from tfsummaries._write.files import check_writable
@@ -77,6 +73,7 @@ class Recorder:
         self._inferred = False  # whether the first step was taken from a restored optimizer
         self._asked: dict[int, Due] = {}
         self._pass_lengths: dict[str, int] = {}  # by run
+        self._sample = schedules.SAMPLE
         self._data_rows: Sequence[Row] = ()  # the inputs, labels and outputs, as last recorded
         self._run_start = 0  # the first step of a run that begins in mid-training
         self._changes: Changes | None = None  # until training begins
@@ -158,7 +155,8 @@ class Recorder:
     def begin_pass(self, phase: str, run: str, length: int | None = None) -> Evaluation:
         """Where its `length` in batches is not known, that of the run's last pass stands in."""
         length = length or self._pass_lengths.get(run)
-        return Evaluation(phase, run, measured_batches(self.options.evaluation_batches, length))
+        first = self.options.evaluation_batches
+        return Evaluation(phase, run, schedules.measured_batches(first, length, self._sample))
 
     def unmeasured(self, key: object, evaluation: Evaluation, most: int) -> int:
         """How many of the next batches of a pass can run untouched."""
@@ -344,6 +342,9 @@ class Recorder:
 
         def record_of(selected: Due) -> Record:
             measurement = self._gather(lambda: read(selected))
+            self._sample = (
+                schedules.SAMPLE_ON_BACKBONE if measurement.left_out else schedules.SAMPLE
+            )
             record = self._compose(measurement, self._task, result if self._keras else None)
             record.scalars = marks | record.scalars
             return record

@@ -9,7 +9,8 @@ from typing import Literal
 
 Schedule = int | Callable[[int], bool]
 
-_SAMPLE = 16  # batches of an evaluation pass
+# Batches of an evaluation pass. On a frozen backbone each costs as much as a training batch.
+SAMPLE, SAMPLE_ON_BACKBONE = 16, 4
 
 
 def whole_number(value: object, argument: str, least: int) -> int:
@@ -72,13 +73,13 @@ class EverySeconds:
         return step == self._last[0]
 
 
-def measured_batches(first: int | None, length: int | None) -> Sequence[int]:
-    """Of an evaluation pass: the `first` so many, or else a sample from all along it."""
+def measured_batches(first: int | None, length: int | None, size: int) -> Sequence[int]:
+    """Of an evaluation pass: the `first` so many, or else `size` from all along it."""
     if first is not None:
         return range(first)
     if length:
-        return sorted({number * length // _SAMPLE for number in range(_SAMPLE)})
-    half = _SAMPLE // 2  # where the end is not known, the gaps double from here on
+        return sorted({number * length // size for number in range(size)})
+    half = size // 2  # where the end is not known, the gaps double from here on
     return [*range(half), *(half << number for number in range(half))]
 
 
