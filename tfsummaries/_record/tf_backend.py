@@ -13,6 +13,7 @@ from tfsummaries._record import progress_log
 from tfsummaries._record.backend import Count, Rates, Settings
 from tfsummaries._record.host.compose import Composer
 from tfsummaries._record.model import keras_private, optimizers, tree, versions
+from tfsummaries._record.model.arrangement import Arrangement
 from tfsummaries._record.plan.options import Options
 from tfsummaries._record.tf.steps import Steps
 
@@ -30,7 +31,8 @@ class TensorFlowBackend(Steps):
 
     def composer(self) -> Composer:
         if self._composed[0] != self.model.version:
-            self._composed = self.model.version, Composer(self.arranger())
+            arrangement = Arrangement(self.model, self.options.block_rule, self.guard)
+            self._composed = self.model.version, Composer(arrangement.arrange)
         return self._composed[1]
 
     def counts(self) -> list[Count]:

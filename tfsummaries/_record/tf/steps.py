@@ -15,11 +15,9 @@ from tfsummaries._core.schema import Row
 from tfsummaries._core.tags import TRAIN
 from tfsummaries._core.task import LAG, row_name
 from tfsummaries._record.host import pooling
-from tfsummaries._record.host.compose import Arrange
 from tfsummaries._record.host.measurement import Measurement
 from tfsummaries._record.host.slots import PayloadReader
 from tfsummaries._record.model import optimizers, tree
-from tfsummaries._record.model.arrangement import Arrangement
 from tfsummaries._record.model.normalisation import MovingStatistics
 from tfsummaries._record.model.watched import WatchedModel
 from tfsummaries._record.plan.options import Options
@@ -84,10 +82,6 @@ class Steps:
         with self.context.guard(_WALK_TASK):
             self.model.optimizers = optimizers.find(self.model.root, optimizer)
             self.cluster.find(self.model)
-
-    def arranger(self) -> Arrange:
-        context = self.context
-        return Arrangement(self.model, context.options.block_rule, context.guard).arrange
 
     def can_rest(self, key: object) -> bool:
         """Whether a step of this function that is not due may run `untouched`."""

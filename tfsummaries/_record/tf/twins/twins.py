@@ -41,7 +41,7 @@ class Twin:
     def __init__(self, function: Any, variant: Variant, args: Any, kwargs: Any) -> None:
         self.variant, self.has_run = variant, False
         self.pieces: list[Piece] = []  # without their payloads
-        self.rehearsal: Rehearsal | None = None  # None where it takes the step itself
+        self.rehearsal: Any = None  # None where it takes the step itself
         self.concrete = private.clone(function, self._around).get_concrete_function(*args, **kwargs)
 
     def _around(self, body: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -130,18 +130,17 @@ class Twins:
         # Without room for the weights' copy there is none for a rehearsal.
         if not (twin and active.variant.due) or "weight" in self.dropped:
             return untouched()
-        if twin.rehearsal is None:
-            return self._take_step(active, twin, original, untouched)
-        rehearse: Callable[[], Any] | None = None
+        way = self._rehearse if twin.rehearsal else self._take_step
+        return way(active, twin, original, untouched)
+
+    def _rehearse(self, active: Capture, twin: Twin, original: Any, untouched: Any) -> Any:
+        draws, rehearse = originals.past_of(original).draws, None
         with self._attempt(active, original):
-            rehearse = twin.rehearsal.prepare(arguments)
-        if rehearse and past.draws.keeper:
-            result = past.draws.run(original, arguments, keep=True)
-        else:
-            result = untouched()
-        if rehearse:
+            rehearse = twin.rehearsal.prepare(active.arguments)
+        result = draws.run(original, active.arguments, keep=True) if draws.keeper else untouched()
+        if rehearse is not None:
             with self._attempt(active, original):
-                self._collect(twin, frame, rehearse())
+                self._collect(twin, active.eager, rehearse())
         return result
 
     def _with_room(
@@ -182,6 +181,7 @@ class Twins:
         return f"memory may be {lacking / 1e6:.0f} MB short" if lacking else "a worker lacks memory"
 
     def _take_step(self, active: Capture, twin: Twin, original: Any, untouched: Any) -> Any:
+        """Where no rehearsal could show the real step, the twin runs in the original's place."""
         try:
             return self._collect(
                 twin, active.eager, twin.concrete(*active.arguments[0], **active.arguments[1])
