@@ -31,7 +31,10 @@ class Draws:
         self._library = graphs.Library()
         self.is_seeded = False  # then a copy of the graph starts its noise again
         self.can_be_kept = True  # not under XLA, nor in a loop that writes variables
+        self._has_collectives = False
         self._any = self._look(name, compiled=False)
+        # Under TensorFlow 2.18, replicas that recalled their batches have waited for ever.
+        self.can_be_kept &= not (self._any and self._has_collectives)
 
     def run(self, original: Any, arguments: Any, *, keep: bool) -> Any:
         """Take the real step, in a copy of the graph that differs only in what it keeps."""
@@ -57,6 +60,7 @@ class Draws:
         function, found = private.function_def(name), False
         compiled |= "_XlaMustCompile" in function.attr and function.attr["_XlaMustCompile"].b
         for node in function.node_def:
+            self._has_collectives |= node.op.startswith(graphs.COLLECTIVES)
             inside = [self._look(body, compiled) for body in graphs.bodies_of(node)]
             if _is_draw(node) and "seed2" in node.attr and not compiled:  # XLA ignores seeds
                 self.is_seeded |= bool(node.attr["seed"].i or node.attr["seed2"].i)

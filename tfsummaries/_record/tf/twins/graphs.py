@@ -11,6 +11,7 @@ import tensorflow as tf
 from tfsummaries._record.tf import private
 
 CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+COLLECTIVES = ("Collective", "Nccl")  # how the names of those ops begin
 _READ_ONLY = "_read_only_resource_inputs"  # an attribute of calls, branches and loops
 _READS = re.compile(r"ReadVariableOp|ResourceGather|VariableShape|VarIsInitializedOp")
 _serial = itertools.count()

@@ -54,7 +54,7 @@ class Rehearsal:
             nodes[end].input[:] = [x for x in nodes[end].input if x[0] != "^"]
         # The other replicas and workers would wait for ever for one that dropped its share.
         for node in function.node_def:
-            if node.op.startswith(("Collective", "Nccl")):
+            if node.op.startswith(graphs.COLLECTIVES):
                 graphs.must_run(function, node.name)
         kept = list(graphs.inputs_first(nodes, [*ends, *function.control_ret]))
         awaited, used = {x[1:] for node in kept for x in node.input if x[0] == "^"}, set[str]()

@@ -250,7 +250,9 @@ class Twins:
         past = originals.past_of(original)
         draws = past.draws = past.draws or Draws(original.name)
         if draws.is_seeded and not draws.can_be_kept:
-            raise _Refused("it draws seeded noise in a loop that writes variables, or beside XLA's")
+            raise _Refused(
+                "it draws seeded noise on replicas, beside XLA's, or in a loop that trains"
+            )
         if draws.is_seeded and past.has_run and not past.is_replaced:
             raise _Refused(
                 f"it has run before, and a copy would repeat its seeded noise. {_ADVICE}"
