@@ -14,7 +14,6 @@ from tfsummaries._compare.series import Curves
 from tfsummaries._core import schema, tags, task
 from tfsummaries._core.arrays import Array, Mask, median_of_known
 from tfsummaries._core.schema import Row
-from tfsummaries._core.statistics import COUNTS
 from tfsummaries._read import Run
 
 # The order within one step, in which each can cause those after it.
@@ -196,12 +195,12 @@ def _of_measure(
     for number in np.flatnonzero(apart.any(axis=1)).tolist():
         n, place = int(apart[number].argmax()), places[number]
         step = int(own.steps[n])
-        near = int(other.steps[other.nearest(step)])
+        at, near = np.array([step]), other.steps[[other.nearest(step)]]
         rows, twins = zip(*place.pairs, strict=True)
-        ours, counts = _figures(run, source, statistic, rows, step)
-        theirs, other_counts = _figures(reference, source, statistic, twins, near)
-        best = _telling(ours, theirs, np.fmax(counts, other_counts))
-        name, values = rows[best].name, (float(ours[best]), float(theirs[best]))
+        here = series.layer_curves(run, *source, statistic, at, [[row] for row in rows])
+        there = series.layer_curves(reference, *source, statistic, near, [[row] for row in twins])
+        best = _telling(here.values[:, 0], there.values[:, 0], np.fmax(here.counts, there.counts))
+        name, values = rows[best].name, (float(here.values[best, 0]), float(there.values[best, 0]))
         difference = _difference(place.block, name, measure.kind, statistic, step, *values)
         rank = (False, -place.depth if measure.stage == BACKWARD else place.depth)
         if measure.stage not in (FORWARD, BACKWARD):  # these do not spread within a step
@@ -264,18 +263,6 @@ def _broken_alone(own: Curves, other: Curves) -> Mask:
         finite = np.isfinite(own.values[:, n])
         found[:, n] = own.broken[:, n] & ~theirs | other.broken[:, nearest[n]] & finite & ~ours
     return found
-
-
-def _figures(
-    run: Run, source: tuple[str, str], statistic: str, rows: Sequence[Row], step: int
-) -> tuple[Array, Array]:
-    """Each tensor's statistic at a step, NaN if it is not finite; and its number of elements."""
-    names = [row.name for row in rows]
-    history = run.history(*source, [statistic, *COUNTS], [step], names=names)
-    order = [[row.name for row in history.rows].index(name) for name in names]
-    counts = history.column("count")[0, order]
-    values = np.where(counts == 0, 0, history.column(statistic)[0, order])
-    return np.where(history.non_finite()[0, order], np.nan, values), counts
 
 
 def _telling(ours: Array, theirs: Array, counts: Array) -> int:
