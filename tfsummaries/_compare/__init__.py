@@ -40,6 +40,5 @@ def compare_runs(run: Run, reference: Run) -> list[Difference]:
 
 
 def _validation(run: Run) -> Run | None:
-    wanted = tags.split_run(run.name)[0], tags.VALIDATION
-    beside = (other for name, other in run.found_with.items() if tags.split_run(name) == wanted)
-    return next(beside, None) if tags.split_run(run.name)[1] == tags.TRAIN else None
+    name = tags.validation_run(run.name, run.found_with)
+    return run.found_with[name] if name and tags.split_run(run.name)[1] == tags.TRAIN else None

@@ -12,7 +12,7 @@ from tfsummaries._compare.difference import INPUT, NON_FINITE, SCALAR, Differenc
 from tfsummaries._compare.matching import Matching, paired_rows
 from tfsummaries._compare.series import Curves
 from tfsummaries._core import schema, tags, task
-from tfsummaries._core.arrays import Array, Mask, median_of_known
+from tfsummaries._core.arrays import Array, Mask, median_of_known, nearest
 from tfsummaries._core.schema import Row
 from tfsummaries._read import Run
 
@@ -127,7 +127,7 @@ def of_loss(run: Run, reference: Run, *, evaluation: bool = False) -> list[Onset
         elif covered.any():
             earliest = min(int(single.steps[covered][-1]) + 1, int(own.steps[n]))
     name, step = f"{run.name.rpartition('/')[2]}/{tag}" if evaluation else tag, int(own.steps[n])
-    values = own.values[0, n], float(other.values[0, other.nearest(step)])
+    values = own.values[0, n], float(other.values[0, nearest(other.steps, step)])
     difference = _difference("", name, SCALAR, "value", step, *values)
     if evaluation:  # it causes nothing in training, so it gets no benefit of the doubt
         return [Onset(step, VALIDATION, (False, 0), difference)]
@@ -194,8 +194,8 @@ def _of_measure(
     sizes = np.where(broken, np.inf, np.where(apart, np.abs(excess), 0))
     for number in np.flatnonzero(apart.any(axis=1)).tolist():
         n, place = int(apart[number].argmax()), places[number]
-        step = int(own.steps[n])
-        at, near = np.array([step]), other.steps[[other.nearest(step)]]
+        step, at = int(own.steps[n]), own.steps[n : n + 1]
+        near = other.steps[nearest(other.steps, at)]
         rows, twins = zip(*place.pairs, strict=True)
         here = series.layer_curves(run, *source, statistic, at, [[row] for row in rows])
         there = series.layer_curves(reference, *source, statistic, near, [[row] for row in twins])
@@ -254,14 +254,14 @@ def _whole_model_apart(gap: Array, noise: Array) -> Mask:
 def _broken_alone(own: Curves, other: Curves) -> Mask:
     """Where one side is not finite, and the other is all around. A mask of -inf is in both."""
     found = np.zeros(own.broken.shape, bool)
-    nearest = gaps.nearest_steps(own.steps, other.steps)
+    closest = gaps.nearest_steps(own.steps, other.steps)
     for n, step in enumerate(own.steps.tolist()):
-        if nearest[n] < 0:
+        if closest[n] < 0:
             found[:, n] = own.broken[:, n] & ~other.broken.any(axis=1)
             continue
         ours, theirs = (c.broken[:, gaps.around(c.steps, step)].any(axis=1) for c in (own, other))
         finite = np.isfinite(own.values[:, n])
-        found[:, n] = own.broken[:, n] & ~theirs | other.broken[:, nearest[n]] & finite & ~ours
+        found[:, n] = own.broken[:, n] & ~theirs | other.broken[:, closest[n]] & finite & ~ours
     return found
 
 
@@ -273,7 +273,7 @@ def _telling(ours: Array, theirs: Array, counts: Array) -> int:
 
 def _whole_model(measure: Measure, statistic: str, own: Curves, other: Curves, n: int) -> Onset:
     step = int(own.steps[n])
-    ratios = own.values[:, n] / other.values[:, other.nearest(step)]
+    ratios = own.values[:, n] / other.values[:, nearest(other.steps, step)]
     ratio = float(median_of_known(ratios))
     message = (
         f"The {_subject(measure.kind, statistic)} differs in every layer; in the median one it is "

@@ -25,10 +25,6 @@ class Curves:
     broken: Mask  # [curves, steps]: it held a NaN or an infinity
     counts: Array  # [curves]: the usual number of elements behind a value; NaN if unknown
 
-    def nearest(self, step: int) -> int:
-        """The number of the record that is closest to `step`."""
-        return int(np.abs(self.steps - step).argmin())
-
     def earliest(self, n: int) -> int:
         """The first step on which what record `n` shows can have begun."""
         return int(self.steps[n - 1] + 1 if n else min(self.steps[0], 0))
