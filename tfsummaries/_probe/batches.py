@@ -9,7 +9,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfsummaries._probe.data import Batch, ProbeError, is_stream
+from tfsummaries._core.errors import InputError
+from tfsummaries._probe.data import Batch, is_stream
 from tfsummaries._record.model import keras_private, versions
 from tfsummaries._record.tf import private
 
@@ -44,7 +45,7 @@ def first(data: Any) -> Batch:
     with contextlib.suppress(_EnoughError):
         keeper.evaluate(data, verbose=0)
     if not batches:
-        raise ProbeError("the data has no batch")
+        raise InputError("the data has no batch")
     return Batch(*keras.utils.unpack_x_y_sample_weight(batches[0]))
 
 
@@ -102,7 +103,7 @@ def _arranged(side: Any, names: Sequence[str], wanted: Any, role: str) -> Any:
         name in wanted and name != own for name, own in zip(names, wanted, strict=False)
     )
     if isinstance(wanted, dict) or is_swapped:
-        raise ProbeError(
+        raise InputError(
             f"the model's {role} are named {list(wanted)}, and the data sets {list(names)}: "
             "give them the same names"
         )

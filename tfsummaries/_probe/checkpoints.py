@@ -9,8 +9,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfsummaries._core.errors import InputError
 from tfsummaries._core.guard import summary_of
-from tfsummaries._probe.data import ProbeError
 from tfsummaries._record.model import keras_private, tree
 
 _SAFE_SINCE = (3, 11)
@@ -28,7 +28,7 @@ def checkpoints_of(given: object) -> list[tuple[Any, str | None]]:
         if not (isinstance(source, str) and source.endswith(_WEIGHTS)):
             found.append((source, None))
         elif not found:
-            raise ProbeError(
+            raise InputError(
                 f"{source!r} holds only weights. Name a model before it, as in "
                 "`model.keras 1.weights.h5 2.weights.h5`"
             )
@@ -37,7 +37,7 @@ def checkpoints_of(given: object) -> list[tuple[Any, str | None]]:
         else:
             found.append((found[-1][0], source))
     if not found:
-        raise ProbeError("model: the list of checkpoints is empty")
+        raise InputError("model: the list of checkpoints is empty")
     return found
 
 
@@ -52,22 +52,22 @@ def _checked(source: object) -> Any:
     path = os.path.expanduser(os.fspath(source))
     # Older Keras releases load their legacy .h5 format without the safe mode.
     if not path.endswith((_WHOLE, *_WEIGHTS)):
-        raise ProbeError(f"{path!r} is neither a .keras nor a .weights.h5 file")
+        raise InputError(f"{path!r} is neither a .keras nor a .weights.h5 file")
     if not os.path.isfile(path):
-        raise ProbeError(f"the checkpoint {path!r} does not exist")
+        raise InputError(f"the checkpoint {path!r} does not exist")
     return path
 
 
 def load(source: Any, *, needs_loss: bool) -> Any:
     model = _read(source, needs_loss) if isinstance(source, str) else source
     if not model.built:
-        raise ProbeError(f"the model {model.name!r} is not built, so it has no weights to probe")
+        raise InputError(f"the model {model.name!r} is not built, so it has no weights to probe")
     return model
 
 
 def _read(path: str, needs_loss: bool) -> Any:
     if tuple(map(int, keras.__version__.split(".")[:2])) < _SAFE_SINCE:
-        raise ProbeError(
+        raise InputError(
             f"in Keras {keras.__version__} a model file can run code in spite of the safe mode. "
             f"Upgrade to Keras 3.11, or if you trust {path!r}, load it in Python and pass the model"
         )
@@ -82,9 +82,9 @@ def _read(path: str, needs_loss: bool) -> Any:
     try:
         model = attempt(compile=False)
     except Exception as error:
-        raise ProbeError(f"cannot load {path!r}: {_reason(error)}") from error
+        raise InputError(f"cannot load {path!r}: {_reason(error)}") from error
     if needs_loss:
-        raise ProbeError(
+        raise InputError(
             f"the loss, a metric or the optimizer of {path!r} cannot be loaded. Import their code "
             "and pass the model in Python, or give `probe` a loss with --loss"
         )
@@ -115,7 +115,7 @@ def load_weights(model: Any, path: str) -> None:
         with _without_optimizer_warnings():
             model.load_weights(path)
     except Exception as error:
-        raise ProbeError(f"cannot load {path!r} into the model: {summary_of(error)}") from error
+        raise InputError(f"cannot load {path!r} into the model: {summary_of(error)}") from error
 
 
 @contextlib.contextmanager

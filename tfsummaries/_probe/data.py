@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import math
 import os
-import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,6 +11,8 @@ from typing import Any
 
 import h5py
 import numpy as np
+
+from tfsummaries._core.errors import InputError
 
 Names = str | Sequence[str]
 
@@ -22,13 +23,6 @@ _HEADERS: dict[tuple[int, int], Callable[..., Any]] = {
     (1, 0): np.lib.format.read_array_header_1_0,
     (2, 0): np.lib.format.read_array_header_2_0,
 }
-
-
-class ProbeError(ValueError):
-    """Bad input: the files, the data, or how the two fit together."""
-
-    def __init__(self, message: str) -> None:
-        super().__init__(re.sub(r"\x1b\[[01]m", "", message))  # Keras sets its errors in bold
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,16 +56,16 @@ def read_batch(
         with _opened(path := _existing(data)) as (find, present):
             sides = [_named(names, find, present, path) for names in (x, y)]
             return Batch(*_some(sides, size, spread), names=(x, y))  # type: ignore[misc]
-    except ProbeError:
+    except InputError:
         raise
     except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         what = "the data" if isinstance(data, tuple) else repr(os.fspath(data))  # type: ignore[call-overload]
-        raise ProbeError(f"cannot read {what}: {error}") from None
+        raise InputError(f"cannot read {what}: {error}") from None
 
 
 def _existing(given: Any) -> str:
     if not os.path.isfile(path := os.path.expanduser(os.fspath(given))):
-        raise ProbeError(f"the data file {path!r} does not exist")
+        raise InputError(f"the data file {path!r} does not exist")
     return str(path)
 
 
@@ -102,7 +96,7 @@ def _some(sides: list[Any], size: int, spread: bool) -> list[Any]:
         each(lambda array: found.append(array.shape or (0,)), side)
     lengths = {shape[0] for shape in found}
     if sides[0] is None or len(lengths) > 1 or not all(lengths):
-        raise ProbeError(
+        raise InputError(
             "inputs and labels need the same number of examples, one or more, along their first "
             f"axis. The inputs have the shape {shapes(sides[0])} and the labels {shapes(sides[1])}"
         )
@@ -117,7 +111,7 @@ def _usable(values: Any) -> Any:
     array = np.asarray(values)
     text = all(isinstance(value, (str, bytes)) for value in array.flat)
     if array.dtype.names or not (text or array.dtype.kind in "biufcV"):  # V covers bfloat16
-        raise ProbeError(f"the data must be numbers or text, not {array.dtype}")
+        raise InputError(f"the data must be numbers or text, not {array.dtype}")
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
@@ -128,7 +122,7 @@ def _named(names: Names, find: Callable[[str], Any], present: Callable[[], Any],
             known = sorted(present())
             more = f" and {len(known) - _MOST_NAMES} more" * (len(known) > _MOST_NAMES)
             listed = ", ".join(map(repr, known[:_MOST_NAMES])) or "none"
-            raise ProbeError(
+            raise InputError(
                 f"{path!r} has no data set {name!r}; it has {listed}{more}. Choose with --images "
                 "and --labels (images= and labels= in Python)"
             )
@@ -157,7 +151,7 @@ def _opened(path: str) -> Iterator[tuple[Callable[[str], Any], Callable[[], list
             names = [n.removesuffix(".npy") for n in archive.namelist() if n.endswith(".npy")]
             yield lambda name: _Member(archive, name) if name in names else None, lambda: names
     else:
-        raise ProbeError(f"the data file {path!r} is neither HDF5 nor .npz{_PAIR}")
+        raise InputError(f"the data file {path!r} is neither HDF5 nor .npz{_PAIR}")
 
 
 class _Member:
@@ -168,11 +162,11 @@ class _Member:
         with self._open() as file:
             header = _HEADERS.get(np.lib.format.read_magic(file))
             if header is None:
-                raise ProbeError(f"the data set {name!r} is no plain array")
+                raise InputError(f"the data set {name!r} is no plain array")
             self.shape, self._by_column, self._dtype = header(file)
             self._start = file.tell()
         if self._dtype.hasobject:
-            raise ProbeError(f"the data set {name!r} holds pickled objects, which are not loaded")
+            raise InputError(f"the data set {name!r} holds pickled objects, which are not loaded")
 
     def __getitem__(self, rows: Any) -> Any:
         with self._open() as file:

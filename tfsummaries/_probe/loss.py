@@ -6,9 +6,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfsummaries._core.errors import InputError
 from tfsummaries._core.guard import summary_of
 from tfsummaries._probe.batches import by_name
-from tfsummaries._probe.data import Batch, ProbeError, each, shapes
+from tfsummaries._probe.data import Batch, each, shapes
 
 _NO_LOSS = "the model has no compiled loss. Name one with --loss (loss= in Python)"
 
@@ -20,12 +21,12 @@ def named_loss(name: str, *, from_logits: bool = False) -> Any:
     except (TypeError, ValueError):
         known = [n for n in dir(keras.losses) if n.islower() and not n.startswith("_")]
         known = [n for n in known if n not in ("deserialize", "get", "serialize")]
-        raise ProbeError(f"no loss is named {name!r}; Keras has {', '.join(known)}") from None
+        raise InputError(f"no loss is named {name!r}; Keras has {', '.join(known)}") from None
     if not from_logits:
         return loss
     maker = type(loss) if isinstance(loss, keras.losses.Loss) else loss
     if "from_logits" not in inspect.signature(maker).parameters:
-        raise ProbeError(f"the loss {name!r} takes no logits; only cross-entropies do")
+        raise InputError(f"the loss {name!r} takes no logits; only cross-entropies do")
     if maker is not loss:
         return maker(from_logits=True)
     return lambda y_true, y_pred: loss(y_true, y_pred, from_logits=True)
@@ -39,7 +40,7 @@ class Objective:
             self._judge.compile(None, named_loss(loss) if isinstance(loss, str) else loss)
         own = type(model).compute_loss is not keras.Model.compute_loss
         if loss is None and not own and not model.compiled:
-            raise ProbeError(_NO_LOSS)
+            raise InputError(_NO_LOSS)
         self._only_added = loss is None and not own and model.loss is None
         batch = by_name(model, batch)
         _check_inputs(model, batch.x)
@@ -55,19 +56,19 @@ class Objective:
         except Exception as error:
             built_for = (model.get_build_config() or {}).get("input_shape")
             wanted = f", built for the shape {built_for}," if built_for else ""
-            raise ProbeError(
+            raise InputError(
                 f"the model{wanted} cannot run on data of the shape {shapes(self.x)}: "
                 f"{summary_of(error)}"
             ) from error
         if self._only_added and not model.losses:
-            raise ProbeError(_NO_LOSS)
+            raise InputError(_NO_LOSS)
         try:
             compute = self._judge.compute_loss
             loss = compute(
                 self.x, self._y, outputs, self._weights, **_mode(compute, self._training)
             )
         except Exception as error:
-            raise ProbeError(
+            raise InputError(
                 f"the loss failed on labels of the shape {shapes(self._y)} and outputs of "
                 f"the shape {shapes(outputs)}: {summary_of(error)}"
             ) from error
@@ -96,7 +97,7 @@ def _check_inputs(model: Any, x: Any) -> None:
         return
     if len(wanted) != len(given) or not all(map(_fits, wanted, given)):
         theirs, ours = (found[0] if len(found) == 1 else found for found in (wanted, given))
-        raise ProbeError(f"the model takes the shape {theirs}, and the data has the shape {ours}")
+        raise InputError(f"the model takes the shape {theirs}, and the data has the shape {ours}")
 
 
 def _fits(wanted: tuple[int | None, ...], given: tuple[int, ...]) -> bool:

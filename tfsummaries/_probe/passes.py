@@ -12,10 +12,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfsummaries._core.errors import InputError
 from tfsummaries._core.tags import LOSS, TRAIN
 from tfsummaries._core.urls import without_credentials
 from tfsummaries._probe.checkpoints import batches_seen, load, load_weights, unchanged
-from tfsummaries._probe.data import Batch, ProbeError
+from tfsummaries._probe.data import Batch
 from tfsummaries._probe.loss import Objective
 from tfsummaries._record.model import optimizers
 from tfsummaries._record.plan.items import Entry
@@ -165,6 +166,6 @@ def write(folder: str, records: dict[int, Record]) -> None:
 
 def check_steps(steps: Sequence[int], count: int) -> None:
     if len(steps) != count or len(set(steps)) != count or max(steps) >= 2**63:
-        raise ProbeError(
+        raise InputError(
             f"steps must be {count} different step numbers, one for each checkpoint, not {steps}"
         )
