@@ -75,8 +75,8 @@ def check(
         weights = {"sample_weight": sample_weight, "class_weight": class_weight}
         until = began + _DATA_SHARE * seconds
         with other_seeds():
-            training = batches.of_training(model, x, y, batch_size, weights, until)
-            held_out = batches.of_validation(model, validation_data, batch_size, until)
+            training = batches.of_training(model, x, y, until, batch_size=batch_size, **weights)
+            held_out = batches.of_validation(model, validation_data, until, batch_size)
         bench = Bench(model, training, stack.enter_context(on_loan(model, training[0])))
         _say("training briefly")
         bench.watch(monitor, held_out, _RUN_STEPS, began + _RUN_SHARE * seconds)

@@ -23,41 +23,9 @@ class _EnoughError(Exception):
 
 
 def of_training(
-    model: Any,
-    x: Any,
-    y: Any,
-    batch_size: Any,
-    weights: Any,
-    until: float,
-    most: int = _MOST_TRAINING,
+    model: Any, x: Any, y: Any, until: float, most: int = _MOST_TRAINING, **options: Any
 ) -> list[Any]:
-    keeper, batches = _keeper(model, most, until)
-    with contextlib.suppress(_EnoughError):
-        keeper.fit(x, y, batch_size, verbose=0, shuffle=not is_stream(x), **weights)
-    if not batches:
-        raise ValueError("check got no batch of data")
-    return batches
-
-
-def first(data: Any) -> Batch:
-    """The first batch of a dataset, a `PyDataset` or a generator."""
-    keeper, batches = _keeper(None, 1, math.inf)
-    with contextlib.suppress(_EnoughError):
-        keeper.evaluate(data, verbose=0)
-    if not batches:
-        raise InputError("the data has no batch")
-    return Batch(*keras.utils.unpack_x_y_sample_weight(batches[0]))
-
-
-def of_validation(model: Any, given: Any, batch_size: Any, until: float) -> list[Any]:
-    """Arrays are shuffled here too, since the first few batches may be of one class."""
-    if given is None:
-        return []
-    x, y, weights = (*(given if isinstance(given, (tuple, list)) else [given]), None, None)[:3]
-    return of_training(model, x, y, batch_size, {"sample_weight": weights}, until, _MOST_VALIDATION)
-
-
-def _keeper(model: Any, most: int, until: float) -> tuple[Any, list[Any]]:
+    """`options` are those of `fit`, such as `batch_size`."""
     batches, sizes = list[Any](), list[int]()
 
     class Keeper(versions.keras_of(model).Model):  # type: ignore[misc]
@@ -73,11 +41,28 @@ def _keeper(model: Any, most: int, until: float) -> tuple[Any, list[Any]]:
                 raise _EnoughError
             return {}
 
-        test_step = train_step
-
     keeper = Keeper(name="keeper")
     keeper.compile("sgd", run_eagerly=True)
-    return keeper, batches
+    with contextlib.suppress(_EnoughError):
+        keeper.fit(x, y, verbose=0, shuffle=not is_stream(x), **options)
+    if not batches:
+        raise InputError("the data has no batch")
+    return batches
+
+
+def first(data: Any) -> Batch:
+    """The first batch of a dataset, a `PyDataset` or a generator."""
+    (batch,) = of_training(None, data, None, math.inf, most=1)
+    return Batch(*keras.utils.unpack_x_y_sample_weight(batch))
+
+
+def of_validation(model: Any, given: Any, until: float, batch_size: int | None) -> list[Any]:
+    """Arrays are shuffled here too, since the first few batches may be of one class."""
+    if given is None:
+        return []
+    x, y, weights = (*(given if isinstance(given, (tuple, list)) else [given]), None, None)[:3]
+    options = {"batch_size": batch_size, "sample_weight": weights}
+    return of_training(model, x, y, until, _MOST_VALIDATION, **options)
 
 
 def by_name(model: Any, batch: Batch) -> Batch:
