@@ -1,12 +1,11 @@
 """Examples from files and arrays. Needs no TensorFlow, so bad data is refused at once."""
 
-import contextlib
 import dataclasses
 import math
 import os
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import h5py
@@ -53,8 +52,10 @@ def read_batch(
                 f"dataset, not {type(data).__name__}"
             )
         x, y = ([names] if isinstance(names, str) else list(names) for names in (images, labels))
-        with _opened(path := _existing(data)) as (find, present):
-            sides = [_named(names, find, present, path) for names in (x, y)]
+        file, find = _opened(_existing(data))
+        with file:
+            arrays = [[find(file, name) for name in names] for names in (x, y)]
+            sides = [own[0] if len(own) == 1 else own or None for own in arrays]
             return Batch(*_some(sides, size, spread), names=(x, y))  # type: ignore[misc]
     except InputError:
         raise
@@ -115,49 +116,39 @@ def _usable(values: Any) -> Any:
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
-def _named(names: Names, find: Callable[[str], Any], present: Callable[[], Any], path: str) -> Any:
-    found = []
-    for name in names:
-        if (array := find(name)) is None:
-            known = sorted(present())
-            more = f" and {len(known) - _MOST_NAMES} more" * (len(known) > _MOST_NAMES)
-            listed = ", ".join(map(repr, known[:_MOST_NAMES])) or "none"
-            raise InputError(
-                f"{path!r} has no data set {name!r}; it has {listed}{more}. Choose with --images "
-                "and --labels (images= and labels= in Python)"
-            )
-        found.append(array)
-    return found[0] if len(found) == 1 else found or None
-
-
-@contextlib.contextmanager
-def _opened(path: str) -> Iterator[tuple[Callable[[str], Any], Callable[[], list[str]]]]:
-    """Two functions: one finds an unread array by name, and one lists the names."""
+def _opened(path: str) -> tuple[Any, Callable[[Any, str], Any]]:
+    """The file, and the function that finds an unread array in it by name."""
     if h5py.is_hdf5(path):
-        with h5py.File(path, "r") as file:
+        return h5py.File(path, "r"), _data_set
+    if zipfile.is_zipfile(path):
+        return zipfile.ZipFile(path), _Member
+    raise InputError(f"the data file {path!r} is neither HDF5 nor .npz{_PAIR}")
 
-            def find(name: str) -> Any:
-                found = file.get(name) if name else None
-                return found if isinstance(found, h5py.Dataset) else None
 
-            def present() -> list[str]:
-                names: list[str] = []
-                file.visit(names.append)
-                return [name for name in dict.fromkeys([*file, *names]) if find(name) is not None]
+def _missing(path: str | None, name: str, known: Collection[str]) -> InputError:
+    more = f" and {len(known) - _MOST_NAMES} more" * (len(known) > _MOST_NAMES)
+    listed = ", ".join(map(repr, sorted(known)[:_MOST_NAMES])) or "none"
+    return InputError(
+        f"{path!r} has no data set {name!r}; it has {listed}{more}. Choose with --images "
+        "and --labels (images= and labels= in Python)"
+    )
 
-            yield find, present
-    elif zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            names = [n.removesuffix(".npy") for n in archive.namelist() if n.endswith(".npy")]
-            yield lambda name: _Member(archive, name) if name in names else None, lambda: names
-    else:
-        raise InputError(f"the data file {path!r} is neither HDF5 nor .npz{_PAIR}")
+
+def _data_set(file: h5py.File, name: str) -> h5py.Dataset:
+    if name and isinstance(found := file.get(name), h5py.Dataset):
+        return found
+    names = set(file)
+    file.visit(names.add)
+    raise _missing(file.filename, name, [n for n in names if isinstance(file.get(n), h5py.Dataset)])
 
 
 class _Member:
     """An array in an .npz file. `numpy.load` would read all of it."""
 
     def __init__(self, archive: zipfile.ZipFile, name: str) -> None:
+        names = [n.removesuffix(".npy") for n in archive.namelist() if n.endswith(".npy")]
+        if name not in names:
+            raise _missing(archive.filename, name, names)
         self._open = lambda: archive.open(f"{name}.npy")
         with self._open() as file:
             header = _HEADERS.get(np.lib.format.read_magic(file))
