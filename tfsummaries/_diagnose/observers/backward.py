@@ -26,25 +26,16 @@ def vanishing_gradient(case: Case) -> Iterator[Observation]:
     profile = depth.backward_profile(case)
     changes = depth.falls(depth.levels_of(profile.sizes))
     changes[:, _zero_starts(profile)] = 0
-    factor = case.limits.vanishing_gradient_factor
-    if span := _lasting_trend(case, profile, changes, factor):
-        record = span.record(profile.steps)
-        sizes = profile.sizes[record]
-        end = int(np.flatnonzero(sizes > 0)[-1])
-        start = profile.rows[depth.trend_start(changes[record])]
-        text = (
-            f"On its way back the gradient's norm falls from {largest(sizes):.2g} to "
-            f"{sizes[end]:.2g} at {case.called(profile.rows[end])}, starting at "
-            f"{case.called(start)}. That holds {span}."
-        )
-        fall, place = changes[record], (profile.kind, start)
-        yield seen("gradient_falls", span, place, text, factor=10 ** fall.sum(), norm=sizes[end])
-        squashes = np.array([row.function in _SQUASHING for row in profile.rows[:-1]])
-        if squashes.sum() > 1 and fall[squashes].sum() >= fall.sum() / 2:
-            text = f"Most of it is lost in {squashes.sum()} layers that end in a sigmoid or tanh."
-            yield seen("squashing", span, "", text)
-    else:
+    trend = _trend(case, profile, changes, case.limits.vanishing_gradient_factor, "gradient_falls")
+    if not trend:
         yield from _fading_over_time(case)
+        return
+    yield trend
+    fall = changes[trend.span.record(profile.steps)]
+    squashes = np.array([row.function in _SQUASHING for row in profile.rows[:-1]])
+    if squashes.sum() > 1 and fall[squashes].sum() >= fall.sum() / 2:
+        text = f"Most of it is lost in {squashes.sum()} layers that end in a sigmoid or tanh."
+        yield seen("squashing", trend.span, "", text)
 
 
 def exploding_gradient(case: Case) -> Iterator[Observation]:
@@ -62,25 +53,29 @@ def _growing_across_depth(case: Case) -> Iterator[Observation]:
     changes[~(largest(profile.sizes) > 1)] = 0  # a small gradient that began smaller does no harm
     norms = sum(row.layer_type == "BatchNormalization" for row in profile.rows)
     factor = case.limits.exploding_gradient_factor * _BATCH_NORM_GAIN**norms
-    if span := _lasting_trend(case, profile, changes, factor):
-        record = span.record(profile.steps)
-        sizes = profile.sizes[record]
-        peak, start = int(np.nanargmax(sizes)), profile.rows[depth.trend_start(changes[record])]
-        text = (
-            f"On its way back the gradient's norm grows from {sizes[sizes > 0][0]:.2g} to "
-            f"{sizes[peak]:.2g} at {case.called(profile.rows[peak])}, starting at "
-            f"{case.called(start)}. That holds {span}."
-        )
-        factor, place = 10 ** changes[record].sum(), (profile.kind, start)
-        yield seen("gradient_rises", span, place, text, factor=factor, norm=sizes[peak])
+    if trend := _trend(case, profile, changes, factor, "gradient_rises"):
+        yield trend
 
 
-def _lasting_trend(case: Case, profile: DepthProfile, changes: Array, factor: float) -> Span | None:
+def _trend(
+    case: Case, profile: DepthProfile, changes: Array, factor: float, name: str
+) -> Observation | None:
     """A change by `factor` over several layers, or by ten times that in a single one."""
     total, limit = changes.sum(axis=1), np.log10(factor)
     gradual = total - changes.max(axis=1, initial=0) >= limit - _ONE_LAYER
     holds = (total >= limit) & (gradual | (total >= limit + _ONE_LAYER))
-    return case.lasting(profile.steps, holds, ~np.isnan(largest(profile.sizes)))
+    if not (span := case.lasting(profile.steps, holds, ~np.isnan(largest(profile.sizes)))):
+        return None
+    record = span.record(profile.steps)
+    sizes, start = profile.sizes[record], profile.rows[depth.trend_start(changes[record])]
+    peak, (first, last) = np.nanargmax(sizes), np.flatnonzero(sizes > 0)[[0, -1]]
+    verb, begin, end = ("falls", peak, last) if name == "gradient_falls" else ("grows", first, peak)
+    text = (
+        f"On its way back the gradient's norm {verb} from {sizes[begin]:.2g} to {sizes[end]:.2g} "
+        f"at {case.called(profile.rows[end])}, starting at {case.called(start)}. That holds {span}."
+    )
+    place = profile.kind, start
+    return seen(name, span, place, text, factor=10 ** changes[record].sum(), norm=sizes[end])
 
 
 def _zero_starts(profile: DepthProfile) -> list[int]:
