@@ -202,10 +202,8 @@ class Case:
         They do so from the start and on most records, and it never reaches the loss or a gradient.
         """
         forward = {part: self.tensors(part) for part in ("input", "activation")}
-        spread = self._steps_with(self._after_forward)
-        loss = self.evidence.curves[tags.LOSS]
-        spread = np.concatenate([spread, loss.steps[~np.isfinite(loss.values)], self.skipped_steps])
-        witnessed = bool(loss or self.evidence.tensors["gradient"])
+        spread = np.union1d(self.steps_with(self._after_forward), self.skipped_steps)
+        witnessed = bool(self.evidence.curves[tags.LOSS] or self.evidence.tensors["gradient"])
         enough = 0 if self.evidence.tensors["gradient"] else 1  # one finite loss proves little
         masks = {}
         for name, tensors in forward.items():
@@ -232,18 +230,19 @@ class Case:
     @functools.cached_property
     def broken_steps(self) -> Ints:
         """The steps on which a NaN or an infinity is a fault."""
-        loss, norm = self.evidence.curves[tags.LOSS], self.evidence.curves[tags.GRADIENT_NORM]
+        norm, looks = (self.evidence.curves[t] for t in (tags.GRADIENT_NORM, tags.NON_FINITE_STEPS))
         overflows = np.setdiff1d(norm.steps[~np.isfinite(norm.values)], self.skipped_steps)
-        steps = [self._steps_with(self.faults), loss.steps[~np.isfinite(loss.values)], overflows]
-        return np.union1d(np.concatenate(steps), self.evidence.curves[tags.NON_FINITE_STEPS].steps)
+        return np.unique(np.concatenate([self.steps_with(self.faults), overflows, looks.steps]))
 
     def tensors(self, part: str) -> KindHistory:
         """All records of "input" or of a kind."""
         return self.evidence.inputs if part == "input" else self.evidence.tensors[part]
 
-    def _steps_with(self, cells: dict[str, Mask]) -> Ints:
+    def steps_with(self, cells: dict[str, Mask]) -> Ints:
+        """The steps with any of these cells, or with a loss that is not finite."""
+        loss = self.evidence.curves[tags.LOSS]
         steps = [self.tensors(part).steps[mask.any(axis=1)] for part, mask in cells.items()]
-        return np.unique(np.concatenate(steps))
+        return np.union1d(np.concatenate(steps), loss.steps[~np.isfinite(loss.values)])
 
 
 def _stretches(holds: Mask) -> Iterator[tuple[int, int]]:

@@ -255,11 +255,8 @@ def _unmarked_overflows(case: Case) -> Ints:
     norm = case.gradient_norm
     if case.tensors("gradient").counted or case.tensors("activation_gradient").counted or not norm:
         return np.zeros(0, np.int64)
-    loss = case.evidence.curves[LOSS]
-    traces = [loss.steps[~np.isfinite(loss.values)]]
-    for part in ("input", "weight", "activation", "update"):
-        traces.append(case.tensors(part).steps[case.faults[part].any(axis=1)])
-    steps = np.setdiff1d(case.broken_steps, np.concatenate(traces))
+    traces = {part: cells for part, cells in case.faults.items() if part not in BACKWARD_KINDS}
+    steps = np.setdiff1d(case.broken_steps, case.steps_with(traces))
     return steps[steps < norm.steps[-1]]
 
 
