@@ -27,6 +27,7 @@ def run(
     if not bench.has_one_optimizer:  # as in a GAN, whose losses are not meant to fall
         return results
     results["own_rate"] = own = bench.own_rate()
+    so_far = Trials(results)  # which sees each result as it is added
 
     def attempt(
         name: str, doing: str, batches: list[Any], rate: float | None = None, times: int = 1
@@ -58,20 +59,16 @@ def run(
         results[f"{RATE}{own:.3g}"] = results["own"]
     for rate in _DECADES:
         at_rate(rate)
-    while (
-        math.isnan(Trials(results).best_rate)
-        and (rate := min(Trials(results).rates, default=0) / 100) > 1e-10
-    ):
+    while math.isnan(so_far.best_rate) and (rate := min(so_far.rates, default=0) / 100) > 1e-10:
         at_rate(rate)  # all have diverged
         if f"{RATE}{rate:.3g}" not in results:
             break
-    best = float(np.nan_to_num(Trials(results).best_rate, nan=own))
+    best = float(np.nan_to_num(so_far.best_rate, nan=own))
     first = bench.batches[0]
     is_sparse = any(isinstance(x, tf.SparseTensor) for x in tf.nest.flatten(first))
     if isinstance(first, tuple) and len(first) > 1 and not is_sparse:
         mixed = [_mixed_up(bench.batches[n % len(bench.batches)]) for n in range(steps)]
-        rates = Trials(results).rates
-        least = min(rates, key=rates.__getitem__, default=own)
+        least = min(so_far.rates, key=so_far.rates.__getitem__, default=own)
         attempt("without_inputs", "inputs that are mixed up", mixed, least)
     attempt("one_batch", "one batch alone", [first], best, times=3)
     for rate in (3 * best, 0.3 * best):
