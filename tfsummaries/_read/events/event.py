@@ -2,29 +2,30 @@
 
 Tables and histograms are not parsed here. A *span* notes where some of them lie, with a checksum
 taken while their record is known to be valid, so that they can be fetched and verified later.
+
+A monitor's event holds hundreds of scalars and thousands of histograms, under the same tags in
+the same order as the last time. So neighbouring values are parsed once, into a *pattern* that
+reads all later ones like them.
 """
 
 import array
+import itertools
 import struct
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from google_crc32c import value as crc32c
 
 from tfsummaries._read.events import values, wire
-from tfsummaries._read.events.bulk.values import TWO_BYTE_SIZES, HistogramPattern, ScalarPattern
 from tfsummaries._read.events.framing import Chunk
 from tfsummaries._read.events.registry import Registry
-from tfsummaries._read.events.values import FETCHED, HISTOGRAM, LAYOUT, SCALAR, TENSORS, Value
+from tfsummaries._read.events.values import HISTOGRAM, LAYOUT, SCALAR, TABLE, TENSORS, Value
 
 _SPAN_VALUES = 32  # fetching one histogram reads no more than this many
 _PATTERN_VALUES = 512
-_MIN_SCALARS, _MIN_HISTOGRAMS = 3, 12  # shorter ones are quicker one by one
-_MAX_PATTERNS, _MAX_PATTERNS_FOR_TAG = 256, 6
-_MAX_ENDING = 256
-_FLOATS = {4: struct.Struct("<f").unpack_from, 8: struct.Struct("<d").unpack_from}
-
-T = TypeVar("T")
+_MAX_REMEMBERED = 1 << 17  # values in all patterns together
+_MAX_PATTERNS_FOR_TAG = 6
+_FLOAT_CODES = {4: "f", 8: "d"}
 
 
 class DecodedChunk:
@@ -42,24 +43,67 @@ class DecodedChunk:
         self.spans.append((self.step, self.wall_time, group, 0, *place))
 
 
-class _KnownValue(NamedTuple):
-    """What a value is, and how to know the next such one without parsing it."""
+class _ScalarPattern:
+    """Floats. All bytes but the numbers' own must be as in the example."""
 
-    tag: str
-    sort: str
-    beginning: bytes  # its tag, and the key of what it holds
-    ending: bytes  # its metadata, where that decides its sort
-    value: Value | None = None  # a scalar, as it was parsed
+    def __init__(self, example: Sequence[Value], start: int, registry: Registry) -> None:
+        self._tags = array.array("i", (registry.tag_number(value.tag) for value in example))
+        form, position = "<", start
+        for first, last in filter(None, map(Value.number_extent, example)):
+            form += f"{first - position}s{_FLOAT_CODES[last - first]}"
+            position = last
+        self._form = struct.Struct(f"{form}{example[-1].end - position}s")
+        self._fixed = self._form.unpack_from(example[0].data, start)[::2]
+
+    def read(self, out: DecodedChunk, position: int, end: int) -> int | None:
+        if position + self._form.size > end:
+            return None
+        parts = self._form.unpack_from(out.data, position)  # fixed bytes and numbers, in turn
+        if parts[::2] != self._fixed:
+            return None
+        out.tags.extend(self._tags)
+        out.numbers.extend(parts[1::2])
+        return position + self._form.size
+
+
+class _SpanPattern:
+    """Histograms, a table or a layout. Sizes vary, but each must begin and end as its example."""
+
+    def __init__(self, example: Sequence[Value], sort: str, registry: Registry) -> None:
+        self.marks = [_marks(value) for value in example]
+        tags = [value.tag for value in example if sort != LAYOUT]  # the registry has the layouts
+        self._groups = [
+            registry.group_number(sort, tags[first : first + _SPAN_VALUES])
+            for first in range(0, len(tags), _SPAN_VALUES)
+        ]
+
+    def read(self, out: DecodedChunk, position: int, end: int) -> int | None:
+        data, starts = out.data, []
+        for beginning, ending in self.marks:
+            if position == end or data[position] != values.VALUE:
+                return None
+            starts.append(position)
+            _, start, position = wire.field(data, position, end)
+            if not data.startswith(beginning, start, position):
+                return None
+            if not data.endswith(ending, start, position):
+                return None
+        cuts = [*starts[::_SPAN_VALUES], position]
+        for number, group in enumerate(self._groups):
+            out.add_span(group, cuts[number], cuts[number + 1])
+        return position
+
+
+_Pattern = _ScalarPattern | _SpanPattern
 
 
 class SummaryReader:
-    """Each method that takes a `position` returns the one after what it has read."""
+    """Each method that takes a `position`, like a pattern's, returns the one after what it read."""
 
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
-        self._known: dict[bytes, _KnownValue] = {}  # all three by the first bytes of a value
-        self._scalar_patterns: dict[bytes, list[ScalarPattern]] = {}
-        self._histogram_patterns: dict[bytes, list[HistogramPattern]] = {}
+        self._patterns: dict[bytes, list[_Pattern]] = {}  # by the first bytes of the first value
+        self._remembered = 0
 
     def read(self, out: DecodedChunk, position: int, end: int) -> None:
         while position < end:
@@ -67,123 +111,70 @@ class SummaryReader:
             if name != values.VALUE:
                 position = stop
                 continue
-            beginning = _beginning(out.data, start, stop)
-            if after := self._known_pattern(out, beginning, position, end):
-                position = after
-            elif (known := self._identify(out.data, start, stop)).value is not None:
-                position = self._scalars(out, known.value, beginning, position, end)
-            elif known.sort == HISTOGRAM:
-                position = self._histograms(out, position, end)
+            for pattern in self._patterns.get(_beginning(out.data, start, stop), ()):
+                if after := pattern.read(out, position, end):
+                    break
             else:
-                if known.sort != LAYOUT:
-                    group = self._registry.group_number(known.sort, [known.tag])
-                    out.add_span(group, position, stop if known.sort in FETCHED else position)
-                position = stop
+                after = self._parse(out, Value.at(out.data, start, stop), position, end)
+            position = after
 
-    def _known_pattern(
-        self, out: DecodedChunk, beginning: bytes, position: int, end: int
-    ) -> int | None:
-        for scalars in self._scalar_patterns.get(beginning, ()):
-            if (numbers := scalars.read(out.data, position, end)) is not None:
-                out.tags.frombytes(scalars.tags)
-                out.numbers.frombytes(values.widen(numbers).tobytes())
-                return position + scalars.size
-        for histograms in self._histogram_patterns.get(beginning, ()):
-            if bounds := histograms.bounds(out.data, position, end):
-                return _add_histograms(out, histograms.groups, bounds)
-        return None
-
-    def _identify(self, data: bytes, start: int, stop: int) -> _KnownValue:
-        """`beginning` is left empty where the next such value must be parsed too."""
-        beginning = _beginning(data, start, stop)
-        known = self._known.get(beginning)
-        if known is not None and data.endswith(known.ending, start, stop):
-            return known
-        value = Value.at(data, start, stop)
-        sort = self._registry.sort(value)
+    def _parse(self, out: DecodedChunk, value: Value, position: int, end: int) -> int:
+        """Read a value that no pattern knows, and the neighbours that can share one with it."""
+        registry, sort, example = self._registry, self._registry.sort(value), [value]
+        pattern: _Pattern
         if sort == LAYOUT:
-            self._registry.add_layout(value)
-        holder = beginning[-1] if beginning else None
-        ending = value.metadata() if holder == values.TENSOR else b""
-        told = values.LEGACY_SORTS.get(holder or 0) == sort or 0 < len(ending) < _MAX_ENDING
-        told = told and sort not in (TENSORS, values.TEXT)  # their type decides, not their metadata
-        if sort == SCALAR or not told or not data.endswith(ending, start, stop):
-            return _KnownValue(value.tag, sort, b"", b"", value if sort == SCALAR else None)
-        known = self._known[beginning] = _KnownValue(value.tag, sort, beginning, ending)
-        return known
+            registry.add_layout(value)
+        if sort == SCALAR and value.number_extent():
+            example += itertools.takewhile(Value.number_extent, self._following(value, sort, end))
+            pattern = _ScalarPattern(example, position, registry)
+            self._remember(pattern, example)
+        elif sort in (HISTOGRAM, TABLE, LAYOUT):
+            example += self._following(value, sort, end) if sort == HISTOGRAM else ()
+            pattern = _SpanPattern(example, sort, registry)
+            if all(beginning for beginning, _ in pattern.marks):
+                self._remember(pattern, example)
+        else:
+            self._read_alone(out, value, sort, position)
+            return value.end
+        pattern.read(out, position, end)
+        return example[-1].end
 
-    def _scalars(
-        self, out: DecodedChunk, value: Value, beginning: bytes, position: int, end: int
-    ) -> int:
-        """Read neighbouring scalars of one width, and remember their pattern; or else just one."""
-        data, first = out.data, position
-        numbers: list[wire.Extent] = []
-        while position < end and len(numbers) < _PATTERN_VALUES:
-            name, start, stop = wire.field(data, position, end)
-            if numbers:
-                if name != values.VALUE:
-                    break
-                if (following := self._identify(data, start, stop).value) is None:
-                    break
-                value = following
-            number = value.number_extent()
-            if number is None and not numbers:
-                self._other_scalar(out, value, position, stop)
-                return stop
-            if number is None or (numbers and _size(number) != _size(numbers[0])):
-                break
-            numbers.append(number)
-            out.tags.append(self._registry.tag_number(value.tag))
-            out.numbers.append(_FLOATS[_size(number)](data, number[0])[0])
-            position = stop
-        if len(numbers) >= _MIN_SCALARS:
-            tags = out.tags[-len(numbers) :].tobytes()
-            pattern = ScalarPattern(data, (first, position), numbers, tags)
-            _remember(self._scalar_patterns, beginning, pattern)
-        return position
+    def _following(self, value: Value, sort: str, end: int) -> Iterator[Value]:
+        """The next values, for as long as they are of this sort."""
+        fields = wire.fields(value.data, value.end, end)
+        for name, start, stop in itertools.islice(fields, _PATTERN_VALUES - 1):
+            if name != values.VALUE:
+                return
+            if self._registry.sort(following := Value.at(value.data, start, stop)) != sort:
+                return
+            yield following
 
-    def _other_scalar(self, out: DecodedChunk, value: Value, position: int, stop: int) -> None:
-        found = value.array()
-        if found is not None and found.size == 1:
+    def _read_alone(self, out: DecodedChunk, value: Value, sort: str, position: int) -> None:
+        if sort == SCALAR and (found := value.array()) is not None and found.size == 1:
             out.tags.append(self._registry.tag_number(value.tag))
             out.numbers.append(found.item())
-        else:
-            out.add_span(self._registry.group_number(TENSORS, [value.tag]), position, stop)
+            return
+        sort = TENSORS if sort == SCALAR else sort
+        group = self._registry.group_number(sort, [value.tag])
+        out.add_span(group, position, value.end if sort in values.FETCHED else position)
 
-    def _histograms(self, out: DecodedChunk, position: int, end: int) -> int:
-        bounds, plain = [position], True
-        seen: list[_KnownValue] = []
-        while position < end and len(seen) < _PATTERN_VALUES:
-            name, start, position = wire.field(out.data, position, end)
-            if name != values.VALUE:
-                break
-            if (known := self._identify(out.data, start, position)).sort != HISTOGRAM:
-                break
-            bounds.append(position)
-            seen.append(known)
-            plain = plain and bool(known.beginning) and position - start < TWO_BYTE_SIZES
-        tags, _, beginnings, endings, _ = zip(*seen, strict=True)
-        groups = [
-            self._registry.group_number(HISTOGRAM, tags[first : first + _SPAN_VALUES])
-            for first in range(0, len(tags), _SPAN_VALUES)
-        ]
-        if plain and len(seen) >= _MIN_HISTOGRAMS:
-            pattern = HistogramPattern(beginnings, endings, groups)
-            _remember(self._histogram_patterns, beginnings[0], pattern)
-        return _add_histograms(out, groups, bounds)
+    def _remember(self, pattern: _Pattern, example: Sequence[Value]) -> None:
+        if self._remembered > _MAX_REMEMBERED:
+            self._patterns, self._remembered = {}, 0
+        self._remembered += len(example)
+        key = _beginning(example[0].data, example[0].start, example[0].end)
+        self._patterns[key] = [pattern, *self._patterns.get(key, ())][:_MAX_PATTERNS_FOR_TAG]
 
 
-def _add_histograms(out: DecodedChunk, groups: list[int], bounds: list[int]) -> int:
-    cuts = [*bounds[:-1:_SPAN_VALUES], bounds[-1]]
-    for number, group in enumerate(groups):
-        out.add_span(group, cuts[number], cuts[number + 1])
-    return bounds[-1]
-
-
-def _remember(patterns: dict[bytes, list[T]], beginning: bytes, pattern: T) -> None:
-    if len(patterns) >= _MAX_PATTERNS:
-        patterns.clear()
-    patterns[beginning] = [pattern, *patterns.get(beginning, ())][:_MAX_PATTERNS_FOR_TAG]
+def _marks(value: Value) -> tuple[bytes, bytes]:
+    """Its first and last bytes, which tell its tag and its sort. Empty where they do not."""
+    beginning, metadata = _beginning(value.data, value.start, value.end), value.metadata()
+    holder = beginning[-1] if beginning else None
+    if holder == values.HISTO:
+        return beginning, b""
+    if holder == values.TENSOR and metadata and value.data.endswith(metadata, 0, value.end):
+        return beginning, metadata
+    return b"", b""
 
 
 def _beginning(data: bytes, start: int, end: int) -> bytes:
@@ -191,7 +182,3 @@ def _beginning(data: bytes, start: int, end: int) -> bytes:
     if end - start < 3 or data[start] != values.TAG or data[start + 1] > min(0x7F, end - start - 3):
         return b""
     return data[start : start + 3 + data[start + 1]]
-
-
-def _size(extent: wire.Extent) -> int:
-    return extent[1] - extent[0]

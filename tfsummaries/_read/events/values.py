@@ -54,6 +54,8 @@ _MAX_FILLED = 1 << 16  # a shape alone may not make us allocate more elements th
 @dataclasses.dataclass(frozen=True)
 class Value:
     data: bytes
+    start: int  # where it lies in `data`
+    end: int
     fields: dict[int, Extent]
     tag: str
     plugin: str  # from its own metadata, which a writer may give with a tag's first value only
@@ -65,7 +67,8 @@ class Value:
         plugin = fields.get(_METADATA)
         for _ in ("plugin_data", "plugin_name"):  # both are field 1
             plugin = plugin and wire.extents(data, *plugin).get(key(1, BYTES))
-        return cls(data, fields, text(data[slice(*name)]), text(data[slice(*plugin or (0, 0))]))
+        names = text(data[slice(*name)]), text(data[slice(*plugin or (0, 0))])
+        return cls(data, start, end, fields, *names)
 
     def sort(self, plugin: str) -> str:
         """What it is, given the plugin that its tag belongs to."""

@@ -40,6 +40,8 @@ def field(data: bytes, position: int, end: int) -> tuple[int, int, int]:
     if wire_type == BYTES:
         if start < end and data[start] < 0x80:
             size, start = data[start], start + 1
+        elif start + 1 < end and data[start + 1] < 0x80:  # as the size of every histogram is
+            size, start = data[start] & 0x7F | data[start + 1] << 7, start + 2
         else:
             size, start = varint(data, start, end)
     elif wire_type == VARINT:
