@@ -4,7 +4,7 @@ Both checksums of every record are verified. After damage the next valid record 
 in time linear in the file. A file that is still being written is read on from where it ended.
 """
 
-import bisect
+import array
 import dataclasses
 import re
 from collections.abc import Iterator
@@ -14,12 +14,7 @@ import numpy as np
 from tfsummaries._core import checksums
 from tfsummaries._core.arrays import Ints
 from tfsummaries._core.checksums import HEADER, OVERHEAD
-from tfsummaries._read.events.bulk.checksums import (
-    SMALL,
-    chain_ends,
-    find_headers,
-    find_small_records,
-)
+from tfsummaries._read.events.bulk.checksums import LONG_CHAIN, SMALL, find_chains, find_headers
 from tfsummaries._read.files.storage import Read
 from tfsummaries._read.notices import CUT, DAMAGE, SKIPPED, UNCHECKED, Notice, Notices
 
@@ -27,7 +22,6 @@ MAX_RECORD_BYTES = 256 << 20
 CHUNK_BYTES = 2 << 20
 # What SageMaker Debugger writes in place of every payload's checksum.
 _CONSTANT_CHECKSUM = checksums.masked(b"0x12345678").to_bytes(4, "little")
-_STREAK = 32  # after this many small records in a row, the rest of the chunk is tried in bulk
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -40,21 +34,6 @@ class Chunk:
     lengths: Ints
 
 
-class _SmallRecords:
-    """The small valid records of a buffer, to be taken a chain at a time."""
-
-    def __init__(self, data: bytes) -> None:
-        self._positions, self._lengths = find_small_records(data)
-        self._ends = chain_ends(self._positions, self._lengths).tolist()
-
-    def chain_at(self, position: int) -> tuple[Ints, Ints] | None:
-        first = int(self._positions.searchsorted(position))
-        if first == len(self._positions) or self._positions[first] != position:
-            return None
-        last = self._ends[bisect.bisect_right(self._ends, first)]
-        return self._positions[first:last], self._lengths[first:last]
-
-
 class RecordReader:
     """The progress through one file. All before `offset` is read, or reported as lost."""
 
@@ -64,7 +43,6 @@ class RecordReader:
         self.notices = Notices(path)
         self.tail: Notice | None = None  # what follows `offset`; more bytes may yet complete it
         self.unchecked: Notice | None = None
-        self._streak = 0
         self._wasted = 0  # bytes checksummed for records that proved invalid
 
     def chunks(self, read: Read, size: int) -> Iterator[Chunk]:
@@ -94,19 +72,16 @@ class RecordReader:
 
     def _take(self, data: bytes, read: Read, size: int) -> tuple[Ints, Ints]:
         """The records in `data`, which begins at `offset`, up to one that runs past its end."""
-        base, small = self.offset, None
-        positions: list[int] = []
-        lengths: list[int] = []
-        chains: list[tuple[Ints, Ints]] = []
+        base, positions, lengths = self.offset, array.array("q"), array.array("q")
+        streak = 0  # of small records; after a long one, the rest is tried in bulk
+        chains: dict[int, Ints] | None = None
         while self.tail is None and (here := self.offset - base) + HEADER <= len(data):
-            if small is None and self._streak >= _STREAK and len(data) - here > 4096:
-                small = _SmallRecords(data)
-            if small and self._streak >= _STREAK and (chain := small.chain_at(here)):
-                chains += [(np.array(positions, np.int64), np.array(lengths, np.int64)), chain]
-                positions, lengths = [], []
-                self.offset = base + int(chain[0][-1] + chain[1][-1]) + OVERHEAD
-                if len(chain[0]) < _STREAK:
-                    self._streak = 0
+            if chains is None and streak >= LONG_CHAIN and len(data) - here > 4096:
+                chains = find_chains(data, here)
+            if chains and (chain := chains.get(here)) is not None:
+                positions.frombytes(chain[:-1].tobytes())
+                lengths.frombytes((np.diff(chain) - OVERHEAD).tobytes())
+                self.offset = base + int(chain[-1])
                 continue
             length = checksums.length_at(data, here)
             if length is None or not self._worth_reading(read, size, self.offset, length):
@@ -117,12 +92,11 @@ class RecordReader:
                 positions.append(here)
                 lengths.append(length)
                 self.offset += length + OVERHEAD
-                self._streak = self._streak + 1 if length < SMALL else 0
+                streak = streak + 1 if length < SMALL else 0
             else:
                 self._wasted += length
                 self._recover(read, size)
-        chains.append((np.array(positions, np.int64), np.array(lengths, np.int64)))
-        return np.concatenate([c[0] for c in chains]), np.concatenate([c[1] for c in chains])
+        return np.asarray(positions), np.asarray(lengths)
 
     def _is_valid(self, data: bytes, position: int, length: int) -> bool:
         if self.unchecked and data.startswith(_CONSTANT_CHECKSUM, position + HEADER + length):

@@ -1,6 +1,7 @@
 """The checksums of many records at once."""
 
 import functools
+import itertools
 import struct
 from typing import Any
 
@@ -9,9 +10,10 @@ from google_crc32c import value as crc32c
 from numpy.typing import NDArray
 
 from tfsummaries._core.arrays import Ints
-from tfsummaries._core.checksums import HEADER, MASK_DELTA, OVERHEAD, masked, payload_is_valid
+from tfsummaries._core.checksums import HEADER, MASK_DELTA, OVERHEAD, masked
 
 SMALL = 256  # a shorter payload's length is one byte
+LONG_CHAIN = 32  # fewer records are quicker one by one
 
 
 def at_every_byte(data: Any, dtype: Any) -> NDArray[Any]:
@@ -31,38 +33,28 @@ def find_headers(data: bytes) -> Ints:
     return found[(crc >> 15 | crc << 17) + np.uint32(MASK_DELTA) == words[found + 8]]
 
 
-def find_small_records(data: bytes) -> tuple[Ints, Ints]:
-    """The positions and lengths of all small records whose two checksums are valid."""
+def find_chains(data: bytes, start: int) -> dict[int, Ints]:
+    """Each long row of small, valid records without gaps, by where it begins.
+
+    A chain is given as the positions of its records, and then that of its end.
+    """
     octets, words = np.frombuffer(data, np.uint8), at_every_byte(data, "<u4")
     zero = octets[: len(data) - HEADER + 8] == 0
     two = zero[:-1] & zero[1:]
     four = two[:-2] & two[2:]
     found = np.flatnonzero((four[1:-3] & four[4:]) > zero[:-7])  # a byte, then seven zeros
+    found = found[found.searchsorted(start) :]
     lengths = octets[found].astype(np.int64)
     header_crcs, _, _ = _small_tables()
     whole = (words[found + 8] == header_crcs[lengths]) & (found + lengths + OVERHEAD <= len(data))
     found, lengths = found[whole], lengths[whole]
-    valid = _payloads_are_valid(data, found, lengths)
-    return found[valid], lengths[valid]
-
-
-def chain_ends(positions: Ints, lengths: Ints) -> Ints:
-    """Where each chain of records without gaps ends: the number after its last record."""
-    gaps = np.flatnonzero(positions[:-1] + lengths[:-1] + OVERHEAD != positions[1:])
-    return np.append(gaps + 1, len(positions))
-
-
-def _payloads_are_valid(data: bytes, positions: Ints, lengths: Ints) -> NDArray[np.bool_]:
-    """One native call for a whole chain of records; one for each only where that fails."""
-    valid = np.ones(len(positions), bool)
-    first = 0
-    for last in chain_ends(positions, lengths).tolist():
+    ends, chains = found + lengths + OVERHEAD, {}
+    gaps = np.flatnonzero(ends[:-1] != found[1:]) + 1
+    for first, last in itertools.pairwise([0, *gaps.tolist(), len(found)]):
         chain = slice(first, last)
-        if last - first < 32 or not _chain_is_valid(data, positions[chain], lengths[chain]):
-            pairs = zip(positions[chain].tolist(), lengths[chain].tolist(), strict=True)
-            valid[chain] = [payload_is_valid(data, *pair) for pair in pairs]
-        first = last
-    return valid
+        if last - first >= LONG_CHAIN and _chain_is_valid(data, found[chain], lengths[chain]):
+            chains[int(found[first])] = np.append(found[chain], ends[last - 1])
+    return chains
 
 
 def _chain_is_valid(data: bytes, positions: Ints, lengths: Ints) -> bool:
