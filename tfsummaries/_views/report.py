@@ -8,7 +8,7 @@ import datetime
 import html
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import tfsummaries
@@ -21,9 +21,9 @@ from tfsummaries._core.schema import ATTENTION, PATHS, STATS, TRACES
 from tfsummaries._core.statistics import OF_ATTENTION
 from tfsummaries._core.tags import LEARNING_RATE
 from tfsummaries._diagnose import problems
-from tfsummaries._read import InputError, Logdirs
+from tfsummaries._read import InputError, Logdirs, Run
 from tfsummaries._views import manual, predictions, task_tables
-from tfsummaries._views.differences import Differences, differences
+from tfsummaries._views.differences import differences
 from tfsummaries._views.display import card, escape
 from tfsummaries._views.figures import catalogue
 from tfsummaries._views.figures.metrics import is_by_epoch, metrics
@@ -81,38 +81,9 @@ _SECTIONS = {
     "Traces": ("traces",),
 }
 
-
-@dataclasses.dataclass(frozen=True)
-class Chapter:
-    """The figures and tables of one run."""
-
-    run: str
-    sections: dict[str, list[list[Page]]]  # by title, the pages of each figure
-    tables: dict[str, str]  # plain text, by title
-
-
-@dataclasses.dataclass(frozen=True)
-class Report:
-    """Nothing is drawn yet, so its length is known before the slow part."""
-
-    notices: list[str]
-    findings: Findings
-    differences: dict[str, Differences]  # by run, from the reference if there is one
-    metrics: list[Page]
-    chapters: list[Chapter]
-    examples: dict[str, tuple[int, Examples]]  # by run, with their step
-    predictions: dict[str, list[predictions.Predictions]]  # by run
-    evidence: list[Page]  # for the first finding
-    task: dict[str, str]  # by run: HTML of its inputs, labels, outputs and loss terms
-    segments: list[str]
-
-    def page_count(self) -> int:
-        sections = [section for chapter in self.chapters for section in chapter.sections.values()]
-        return (
-            len(self.evidence)
-            + len(self.metrics)
-            + sum(len(pages) for figures in sections for pages in figures)
-        )
+# The page is a list of these: HTML, and figures that are not yet drawn. So its length is known
+# before the slow part, and only one figure is in memory at a time.
+_Part = str | Page
 
 
 def report(
@@ -156,9 +127,10 @@ def write_report(
     if options.reference is not None:
         title += f", against {_folder_names(options.reference)}"
     with replacing(target) as draft, draft.open("w", encoding="utf-8") as file:
-        contents = plan(views, step, by_epoch)
-        with feedback.progress("Drawing", contents.page_count()) as advance:
-            file.writelines(to_html(contents, title, advance))
+        parts = list(_document(title, views, step, by_epoch))
+        figures = sum(isinstance(part, Page) for part in parts)
+        with feedback.progress("Drawing", figures) as advance:
+            file.writelines(_as_html(part, advance) for part in parts)
 
 
 def _folder_names(logdir: Logdirs) -> str:
@@ -170,31 +142,75 @@ def _folder_names(logdir: Logdirs) -> str:
     return ", ".join(os.path.basename(os.path.abspath(path)) for path in paths)
 
 
-def plan(views: Sequence[RunView], step: int | None = None, by_epoch: bool = False) -> Report:
+def _as_html(part: _Part, advance: Advance) -> str:
+    if isinstance(part, str):
+        return part
+    with style():
+        image = image_tag(part.figure(), _DPI)
+    advance(1)
+    return f"<figure>{image}<figcaption>{escape(part.note)}</figcaption></figure>\n"
+
+
+def _document(
+    title: str, views: Sequence[RunView], step: int | None, by_epoch: bool
+) -> Iterator[_Part]:
     """Figures of one step take the last that was recorded, up to `step`."""
-    with_tensors = {view.run.name for view in views if view.run.kinds()}
-    chapters = [
-        Chapter(view.run.name, dict(_sections(view, step)), dict(_tables(view, step)))
-        for view in views
-        if not view.evaluates(with_tensors)
-    ]
-    pages = metrics(views, by_epoch)
-    notices = [f"{view.run.name}: {n.message}" for view in views for n in view.run.notices()]
     runs = {view.run.name: view.run for view in views}
-    compared = {
-        view.run.name: differences(view.run, view.reference)
-        for view in views
-        if view.reference and not view.evaluates(runs)
+    # By anchor: each chapter's heading and contents.
+    chapters: dict[str, tuple[str, Sequence[_Part]]] = {
+        "differences": ("Differences from the reference", list(_differences(views))),
+        "task": ("Task", list(_task(runs, step))),
+        "metrics": ("Metrics", _folded("Losses and metrics", _figure(metrics(views, by_epoch)))),
     }
-    examples = {name: own for name, run in runs.items() if (own := run.examples(step))}
-    right = {n: each for n, run in runs.items() if (each := predictions.predictions_of(run, step))}
-    task = {name: text for name, run in runs.items() if (text := task_tables.as_html(run, step))}
+    with_tensors = {name for name, run in runs.items() if run.kinds()}
+    for number, view in enumerate(view for view in views if not view.evaluates(with_tensors)):
+        heading = "Tensors" if view.run.name == "." else view.run.name
+        chapters[f"run-{number}"] = heading, [*_figures(view, step), *_tables(view, step)]
+    chapters = {anchor: chapter for anchor, chapter in chapters.items() if chapter[1]}
+    notices = [f"{name}: {n.message}" for name, run in runs.items() for n in run.notices()]
     segments = [f"{name}: {note}" for name, run in runs.items() for note in segment_notes(run)]
     found = findings_of(runs)  # last, as it drops each run's index
-    evidence = _evidence(found, views, by_epoch)
-    chapters = [chapter for chapter in chapters if chapter.sections]
-    parts = examples, right, evidence, task, segments
-    return Report(notices, found, compared, pages, chapters, *parts)
+
+    yield _head(title, {"findings": "Findings"} | {a: text for a, (text, _) in chapters.items()})
+    yield _notices(notices)
+    yield '<h2 id="findings">Findings</h2>\n'
+    yield found.as_html(linked=True)
+    yield from (f'<p class="quiet">{escape(note)}</p>\n' for note in segments)
+    yield '<div class="evidence">'
+    yield from _evidence(found, views, by_epoch)
+    yield "</div>\n"
+    for anchor, (heading, parts) in chapters.items():
+        yield f'<h2 id="{anchor}">{escape(heading)}</h2>\n'
+        yield from parts
+    if rules := found.rules():
+        yield f"<h2>What the findings mean</h2>\n{manual.entries(rules)}"
+    yield "</body>\n</html>\n"
+
+
+def _differences(views: Sequence[RunView]) -> Iterator[str]:
+    names = {view.run.name for view in views}
+    trained = [view for view in views if not view.evaluates(names)]
+    for view in trained:
+        if view.reference:
+            yield f"<h3>{escape(view.run.name)}</h3>\n" if len(trained) > 1 else ""
+            yield differences(view.run, view.reference).as_html()
+
+
+def _task(runs: dict[str, Run], step: int | None) -> Iterator[str]:
+    for name, run in runs.items():
+        if tables := task_tables.as_html(run, step):
+            yield f"<h3>{escape(name)}</h3>\n{tables}"
+    outputs = "".join(
+        predictions.as_html(own, f"{name}: {own.name}")
+        for name, run in runs.items()
+        for own in predictions.predictions_of(run, step)
+    )
+    if outputs:
+        yield f'<div class="predictions">{outputs}</div>\n'
+    for name, run in runs.items():
+        if stored := run.examples(step):
+            at, examples = stored
+            yield f"<h3>Examples of {escape(name)}, step {at}</h3>\n{_examples(examples)}\n"
 
 
 def _evidence(found: Findings, views: Sequence[RunView], by_epoch: bool) -> list[Page]:
@@ -212,34 +228,27 @@ def _evidence(found: Findings, views: Sequence[RunView], by_epoch: bool) -> list
     return metrics(losses, by_epoch)[:1]
 
 
-def _tables(view: RunView, step: int | None) -> Iterator[tuple[str, str]]:
+def _tables(view: RunView, step: int | None) -> Iterator[_Part]:
     tables = [(STATS, [kind], f"{kind} statistics") for kind in view.kinds()]
     tables += [(PATHS, [], "residual paths")] if view.kinds(PATHS) else []
     for table, kinds, what in tables:
         at = _up_to(recorded_steps(view, table, kinds), step)
-        _, _, body = step_table(view, at, table, kinds).plain.partition("\n")
-        yield f"{what} at step {at}", body
+        _, *lines = html.escape(step_table(view, at, table, kinds).plain).split("\n")
+        body = "\n".join(f"<mark>{line}</mark>" if line[:1] == "!" else line for line in lines)
+        yield from _folded(f"Table of {what} at step {at}", [f"<pre>{body}</pre>"])
 
 
-def _sections(view: RunView, step: int | None) -> Iterator[tuple[str, list[list[Page]]]]:
+def _figures(view: RunView, step: int | None) -> Iterator[_Part]:
+    def figure(name: str, kind: str, statistic: str | None = None) -> list[_Part]:
+        at = _step_of(name, kind, view, step)
+        return _figure(catalogue.pages(name, [view], kind=kind, statistic=statistic, step=at))
+
     for title, names in _SECTIONS.items():
-        figures = [
-            catalogue.pages(name, [view], kind=kind, step=_step_of(name, kind, view, step))
-            for name in names
-            for kind in catalogue.recorded_kinds(name, [view])
-        ]
-        if figures:
-            yield title, figures
+        figures = (figure(n, kind) for n in names for kind in catalogue.recorded_kinds(n, [view]))
+        yield from _folded(title, *figures)
     rows = view.rows("activation") if "activation" in view.kinds() else ()
     if any(row.function == ATTENTION for row in rows):
-        at = _step_of("profile", "activation", view, step)
-        yield (
-            "Attention",
-            [
-                catalogue.pages("profile", [view], kind="activation", statistic=name, step=at)
-                for name in OF_ATTENTION
-            ],
-        )
+        yield from _folded("Attention", *(figure("profile", "activation", s) for s in OF_ATTENTION))
 
 
 def _step_of(figure: str, kind: str, view: RunView, step: int | None) -> int | None:
@@ -252,47 +261,6 @@ def _step_of(figure: str, kind: str, view: RunView, step: int | None) -> int | N
 def _up_to(steps: Ints, step: int | None) -> int:
     earlier = steps if step is None else steps[steps <= step]
     return int(earlier.max() if len(earlier) else steps.min())
-
-
-def to_html(report: Report, title: str, advance: Advance) -> Iterator[str]:
-    """The page in pieces, so that only one figure is in memory at a time."""
-    names = ["Tensors" if chapter.run == "." else chapter.run for chapter in report.chapters]
-    links = {"findings": "Findings"}
-    links |= {"differences": "Differences"} if report.differences else {}
-    links |= {"task": "Task"} if report.task or report.examples else {}
-    links |= {"metrics": "Metrics"} if report.metrics else {}
-    links.update({f"run-{number}": name for number, name in enumerate(names)})
-    yield _head(title, links)
-    yield _notices(report.notices)
-    yield '<h2 id="findings">Findings</h2>\n'
-    yield report.findings.as_html(linked=True)
-    yield from (f'<p class="quiet">{escape(note)}</p>\n' for note in report.segments)
-    yield '<div class="evidence">'
-    yield from _figure(report.evidence, advance)
-    yield "</div>\n"
-    if report.differences:
-        yield '<h2 id="differences">Differences from the reference</h2>\n'
-    for run, found in report.differences.items():
-        yield f"<h3>{escape(run)}</h3>\n" if len(report.differences) > 1 else ""
-        yield found.as_html()
-    yield '<h2 id="task">Task</h2>\n' if "task" in links else ""
-    for run, tables in report.task.items():
-        yield f"<h3>{escape(run)}</h3>\n{tables}"
-    yield '<div class="predictions">'
-    for run, outputs in report.predictions.items():
-        yield from (predictions.as_html(own, f"{run}: {own.name}") for own in outputs)
-    yield "</div>\n"
-    for run, (step, examples) in report.examples.items():
-        yield f"<h3>Examples of {escape(run)}, step {step}</h3>\n{_examples(examples)}\n"
-    if report.metrics:
-        yield '<h2 id="metrics">Metrics</h2>\n'
-        yield from _folded("Losses and metrics", _figure(report.metrics, advance))
-    for number, chapter in enumerate(report.chapters):
-        yield f'<h2 id="run-{number}">{escape(names[number])}</h2>\n'
-        yield from _chapter(chapter, advance)
-    if rules := report.findings.rules():
-        yield f"<h2>What the findings mean</h2>\n{manual.entries(rules)}"
-    yield "</body>\n</html>\n"
 
 
 def _head(title: str, links: dict[str, str]) -> str:
@@ -336,29 +304,12 @@ def _examples(examples: Examples) -> str:
     return f'<div class="examples">{"".join(f"<div>{card}</div>" for card in cards)}</div>'
 
 
-def _folded(title: str, parts: Iterator[str]) -> Iterator[str]:
-    yield f"<details><summary>{title}</summary>\n"
-    yield from parts
-    yield "</details>\n"
+def _folded(summary: str, *contents: Iterable[_Part]) -> list[_Part]:
+    """The contents behind a click; nothing where there are none."""
+    parts = [part for content in contents for part in content]
+    return parts and [f"<details><summary>{escape(summary)}</summary>\n", *parts, "</details>\n"]
 
 
-def _chapter(chapter: Chapter, advance: Advance) -> Iterator[str]:
-    for title, figures in chapter.sections.items():
-        yield from _folded(title, (part for pages in figures for part in _figure(pages, advance)))
-    for title, text in chapter.tables.items():
-        lines = html.escape(text).split("\n")
-        body = "\n".join(f"<mark>{line}</mark>" if line[:1] == "!" else line for line in lines)
-        yield f"<details><summary>Table of {escape(title)}</summary><pre>{body}</pre></details>\n"
-
-
-def _figure(pages: Sequence[Page], advance: Advance) -> Iterator[str]:
+def _figure(pages: Sequence[Page]) -> list[_Part]:
     """The first page, and any others behind a click."""
-    for number, page in enumerate(pages):
-        if number == 1:
-            yield f"<details><summary>More pages ({len(pages) - 1})</summary>\n"
-        with style():
-            image = image_tag(page.figure(), _DPI)
-        yield f"<figure>{image}<figcaption>{escape(page.note)}</figcaption></figure>\n"
-        advance(1)
-    if len(pages) > 1:
-        yield "</details>\n"
+    return [*pages[:1], *_folded(f"More pages ({len(pages) - 1})", pages[1:])]
