@@ -109,4 +109,6 @@ def _dispatch(argv: tuple[str, ...]) -> int:
     args = parser.parse_args(argv)
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name in any script, on any terminal
-    return int(module.run(args))
+    from tfsummaries._cli.common import run_command  # it loads NumPy
+
+    return run_command(module.run, args)

@@ -12,15 +12,15 @@ from typing import Any
 
 from tfsummaries._core import blocks
 from tfsummaries._core.text import printable
-from tfsummaries._read import InputError, Run, StepRange
-from tfsummaries._views.opening import Feedback, ViewOptions, choose_runs
+from tfsummaries._read import InputError, StepRange
+from tfsummaries._views.opening import Feedback, feedback
 
 _WARNINGS_PER_RUN = 20
 _PROGRESS_AFTER_SECONDS = 0.5
 
 
 def add_logdir_arguments(parser: argparse.ArgumentParser) -> None:
-    """`LOGDIR...`, `--run` and `--tag-pattern`: what `chosen_runs` reads."""
+    """`LOGDIR...`, `--run` and `--tag-pattern`: what `choose_runs` takes."""
     parser.add_argument("logdir", metavar="LOGDIR", nargs="+", help="log folders or event files")
     parser.add_argument(
         "--run", metavar="REGEX", action="append", help="only runs that match (repeatable)"
@@ -77,7 +77,7 @@ def loading_models() -> Iterator[None]:
 
 
 def add_regroup_argument(parser: argparse.ArgumentParser) -> None:
-    """`--regroup`: what `block_rule` reads."""
+    """`--regroup`: what `regrouping` reads."""
     parser.add_argument(
         "--regroup",
         metavar="DEPTH|BLOCK=REGEX",
@@ -121,35 +121,25 @@ def add_figure_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def chosen_runs(args: argparse.Namespace) -> dict[str, Run]:
-    """The runs that the arguments name, not yet read."""
-    return choose_runs(args.logdir, args.run, args.tag_pattern, FEEDBACK)
+def view_options(args: argparse.Namespace) -> dict[str, Any]:
+    """The keywords of `open_views` that `table`, `plot` and `report` all have flags for."""
+    names = {"run": args.run, "block": args.block, "name": args.name}
+    return {**names, "tag_patterns": args.tag_pattern, "regroup": regrouping(args)}
 
 
-def view_options(args: argparse.Namespace) -> ViewOptions:
-    return ViewOptions(
-        args.logdir,
-        args.run,
-        args.tag_pattern,
-        args.block,
-        args.name,
-        getattr(args, "steps", None),
-        block_rule(args),
-        getattr(args, "reference", None),
-    )
-
-
-def block_rule(args: argparse.Namespace) -> blocks.BlockRule | None:
-    """The rule that `--regroup` asks for, for the `blocks=` of a run's methods."""
+def regrouping(args: argparse.Namespace) -> blocks.BlocksOption:
+    """What `--regroup` asks for, as a valid `regroup=` of the functions."""
     if not args.regroup:
         return None
     try:
         if len(args.regroup) == 1 and re.fullmatch(r"-?\d+", args.regroup[0]):
-            return blocks.block_rule(int(args.regroup[0]))
+            blocks.block_rule(depth := int(args.regroup[0]))
+            return depth
         pairs = [text.split("=", 1) for text in args.regroup]
         if not all(len(pair) == 2 and pair[0] for pair in pairs):
             raise ValueError("give one path depth, or BLOCK=REGEX for each block")
-        return blocks.pattern_rule(pairs)
+        rule = blocks.pattern_rule(pairs)  # not a dict, as a block may have several patterns
+        return lambda name: rule(name, "")
     except ValueError as error:
         raise InputError(f"--regroup: {error}") from None
 
@@ -193,7 +183,13 @@ def progress(label: str, total: int, *, quiet: bool = False) -> Iterator[Callabl
             bar.stop()
 
 
-FEEDBACK = Feedback(warn_all, progress)
+def run_command(run: Callable[[argparse.Namespace], int], args: argparse.Namespace) -> int:
+    """With the warnings and the progress of the functions that it calls on standard error."""
+    before = feedback.set(Feedback(warn_all, progress))
+    try:
+        return run(args)
+    finally:
+        feedback.reset(before)
 
 
 def _step_range(text: str) -> StepRange:

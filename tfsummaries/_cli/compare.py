@@ -7,7 +7,7 @@ import argparse
 
 from tfsummaries._cli import common
 from tfsummaries._compare import parting
-from tfsummaries._views.differences import compare_folders
+from tfsummaries._views.differences import compare
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,6 +18,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    found = compare_folders(args.run, args.reference, args.tag_pattern, common.FEEDBACK)
+    found = compare(args.run, args.reference, tag_patterns=args.tag_pattern)
     print(found.as_json() if args.json else found)
     return 1 if parting(found) else 0

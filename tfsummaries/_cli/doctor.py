@@ -8,8 +8,7 @@ import argparse
 from tfsummaries._cli import common
 from tfsummaries._diagnose import problems
 from tfsummaries._diagnose.thresholds import with_overrides
-from tfsummaries._views.findings import findings_json, findings_of
-from tfsummaries._views.opening import open_runs
+from tfsummaries._views.findings import diagnose, findings_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,8 +25,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    runs = open_runs(args.logdir, args.run, args.tag_pattern, common.FEEDBACK)
-    findings = findings_of(runs, dict(args.threshold))
+    thresholds = dict(args.threshold)
+    findings = diagnose(
+        args.logdir, thresholds=thresholds, run=args.run, tag_patterns=args.tag_pattern
+    )
     print(findings_json(findings) if args.json else findings)
     return 1 if problems(findings) else 0
 

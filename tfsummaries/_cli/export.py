@@ -9,13 +9,14 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from tfsummaries._cli import common
-from tfsummaries._core import output, urls
+from tfsummaries._core import blocks, output, urls
 from tfsummaries._export import reshaped
 from tfsummaries._export.columns import COLUMNS, SCALARS
 from tfsummaries._export.delimited import Dialect, csv_chunks
 from tfsummaries._export.export import Export
 from tfsummaries._export.filters import RESTARTS, Filters
 from tfsummaries._read import DAMAGE, Advance, InputError
+from tfsummaries._views.opening import choose_runs
 
 _STDOUT = "-"
 _FORMATS = {
@@ -85,9 +86,10 @@ def run(args: argparse.Namespace) -> int:
         block=args.block,
         steps=args.steps,
         restarts=args.restarts,
-        regroup=common.block_rule(args),
+        regroup=blocks.block_rule(common.regrouping(args)) if args.regroup else None,
     )
-    export = Export(common.chosen_runs(args).values(), tables, filters, one_model=args.wide)
+    runs = choose_runs(args.logdir, args.run, args.tag_pattern)
+    export = Export(runs.values(), tables, filters, one_model=args.wide)
     for stream in (s for s in export.streams if s.superseded_count and args.wide):
         common.warn(f"{stream.name}: --wide has the last model alone; without it, all are exported")
     on_screen = args.output == _STDOUT and sys.stdout.isatty()

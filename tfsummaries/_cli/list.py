@@ -8,6 +8,7 @@ from rich.cells import cell_len
 from tfsummaries._cli import common
 from tfsummaries._core.text import printable
 from tfsummaries._read import DAMAGE, RunStream, Tally, open_streams
+from tfsummaries._views.opening import choose_runs
 
 _MAX_NAME_WIDTH = 60  # longer names are shown whole, but do not widen the column
 
@@ -20,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    streams = open_streams(common.chosen_runs(args).values())
+    streams = open_streams(choose_runs(args.logdir, args.run, args.tag_pattern).values())
     with common.progress("Reading", sum(stream.size for stream in streams)) as advance:
         for stream in streams:
             stream.survey(advance)

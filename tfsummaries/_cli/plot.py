@@ -11,6 +11,7 @@ from tfsummaries._core.schema import KINDS
 from tfsummaries._core.text import printable
 from tfsummaries._views.figures import catalogue
 from tfsummaries._views.figures.save import file_format, save_pages
+from tfsummaries._views.opening import open_views
 from tfsummaries._views.plot import plan_pages
 
 
@@ -32,17 +33,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     file_format(target := local_target(args.output))
-    pages = plan_pages(
-        common.view_options(args),
-        args.figure,
-        common.FEEDBACK,
-        kind=args.kind,
-        statistic=args.statistic,
-        step=args.step,
-        x=args.x,
-    )
-    with common.progress("Drawing", len(pages)) as advance:
-        written = save_pages(pages, target, advance)
-    for path in written:
+    options = common.view_options(args)
+    views = open_views(args.logdir, steps=args.steps, reference=args.reference, **options)
+    pages = plan_pages(views, args.figure, args.kind, args.statistic, args.step, args.x)
+    for path in save_pages(pages, target):
         print(printable(path))
     return 0

@@ -6,8 +6,7 @@ It works on a run in progress, and replaces an earlier page only once the new on
 import argparse
 
 from tfsummaries._cli import common
-from tfsummaries._core.output import local_target
-from tfsummaries._views.report import write_report
+from tfsummaries._views.report import report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,6 +16,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    target = local_target(args.output)
-    write_report(common.view_options(args), target, args.step, args.x, common.FEEDBACK)
+    options = {"step": args.step, "steps": args.steps, "x": args.x, "reference": args.reference}
+    report(args.logdir, args.output, **options, **common.view_options(args))
     return 0

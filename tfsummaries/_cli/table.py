@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     table, what = (PATHS, "residual paths") if args.paths else (STATS, "per-tensor statistics")
     kinds = list(dict.fromkeys(args.kind or ()))
-    views = open_views(common.view_options(args), common.FEEDBACK)
+    views = open_views(args.logdir, **common.view_options(args))
     check_names(views, [table], kinds)
     chosen = choose_steps(views, lambda view: recorded_steps(view, table, kinds), args.step, what)
     for number, (view, step) in enumerate(chosen):

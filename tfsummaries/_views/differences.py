@@ -8,13 +8,7 @@ from tfsummaries._core.blocks import Outline
 from tfsummaries._core.text import printable
 from tfsummaries._read import Run
 from tfsummaries._views.display import block_name, card, cell_output, escape, folded_list, wrap
-from tfsummaries._views.opening import (
-    Feedback,
-    Folder,
-    Patterns,
-    check_tag_patterns,
-    open_training_run,
-)
+from tfsummaries._views.opening import Folder, Patterns, check_tag_patterns, open_training_run
 
 _MOST_SHOWN = 4  # as text, of the layers that are not alike and of the differences in training
 _OTHER_LENGTH = 1.5  # from this factor on, the runs' lengths may be what differs
@@ -80,15 +74,9 @@ def compare(run: Folder, reference: Folder, *, tag_patterns: Patterns = None) ->
         first, then layers that are not alike, then each block's first difference in training,
         with the cause ahead of what it spreads to. Two seeds of one healthy program have none.
     """
-    return compare_folders(run, reference, tag_patterns, Feedback())
-
-
-def compare_folders(
-    run: Folder, reference: Folder, tag_patterns: Patterns, feedback: Feedback
-) -> Differences:
-    ours = open_training_run("run", run, tag_patterns, feedback)
-    theirs = open_training_run("reference", reference, tag_patterns, feedback)
-    check_tag_patterns([ours, theirs], feedback)
+    ours = open_training_run("run", run, tag_patterns)
+    theirs = open_training_run("reference", reference, tag_patterns)
+    check_tag_patterns([ours, theirs])
     return differences(ours, theirs)
 
 

@@ -11,7 +11,7 @@ from tfsummaries._diagnose.thresholds import with_overrides
 from tfsummaries._read import Logdirs, Run
 from tfsummaries._views import checks
 from tfsummaries._views.display import block_name, card, cell_output, escape, folded_list, wrap
-from tfsummaries._views.opening import Feedback, Patterns, open_runs
+from tfsummaries._views.opening import Patterns, open_runs
 
 _MOST_CONSEQUENCES = 6
 _WITHOUT_WARNINGS = {
@@ -168,7 +168,7 @@ def diagnose(
         `not_checked` note says so.
     """
     with_overrides(thresholds)  # a bad one fails before the reading
-    return findings_of(open_runs(logdir, run, tag_patterns, Feedback()), thresholds)
+    return findings_of(open_runs(logdir, run, tag_patterns), thresholds)
 
 
 def findings_of(runs: Mapping[str, Run], thresholds: Mapping[str, float] | None = None) -> Findings:

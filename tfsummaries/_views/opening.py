@@ -1,6 +1,7 @@
 """From the options that the functions and the commands share to runs, and to views of them."""
 
 import contextlib
+import contextvars
 import dataclasses
 import os
 import warnings
@@ -21,7 +22,7 @@ _MOST_NAMED = 5
 
 def _warn_caller(messages: Iterable[object]) -> None:
     for message in messages:
-        warnings.warn(str(message), stacklevel=4)
+        warnings.warn(str(message), stacklevel=5)
 
 
 def _no_progress(label: str, total: int) -> contextlib.AbstractContextManager[Advance]:
@@ -30,46 +31,41 @@ def _no_progress(label: str, total: int) -> contextlib.AbstractContextManager[Ad
 
 @dataclasses.dataclass(frozen=True)
 class Feedback:
-    """Reports damaged files and progress. The defaults suit Python; commands pass their own."""
+    """Reports damaged files and progress. The defaults suit Python."""
 
     warn: Callable[[Iterable[object]], None] = _warn_caller
     progress: Callable[[str, int], contextlib.AbstractContextManager[Advance]] = _no_progress
 
 
-@dataclasses.dataclass(frozen=True)
-class ViewOptions:
-    """What a table, a figure or a report is to show."""
-
-    logdir: Logdirs
-    run: Patterns = None
-    tag_patterns: Patterns = None
-    block: Patterns = None
-    name: Patterns = None
-    steps: Steps = None
-    regroup: blocks.BlockRule | None = None
-    reference: Folder | None = None
+_IN_PYTHON = Feedback()
+# The command line sets its own, so that a command only has to call the public function.
+feedback = contextvars.ContextVar("feedback", default=_IN_PYTHON)
 
 
-def choose_runs(
-    logdir: Logdirs, run: Patterns, tag_patterns: Patterns, feedback: Feedback
-) -> dict[str, Run]:
+def _warn(*messages: object) -> None:
+    feedback.get().warn(messages)
+
+
+def progress(label: str, total: int) -> contextlib.AbstractContextManager[Advance]:
+    return feedback.get().progress(label, total)
+
+
+def choose_runs(logdir: Logdirs, run: Patterns, tag_patterns: Patterns) -> dict[str, Run]:
     """The runs in whose names a pattern of `run` is found, not yet read."""
     texts = [tag_patterns] if isinstance(tag_patterns, str) else tag_patterns or ()
     conventions = [parse_convention(text) for text in texts]
-    runs = find_runs(logdir, conventions=conventions, on_error=lambda text: feedback.warn([text]))
+    runs = find_runs(logdir, conventions=conventions, on_error=_warn)
     return {name: runs[name] for name in select("run", run, runs)}
 
 
-def open_runs(
-    logdir: Logdirs, run: Patterns, tag_patterns: Patterns, feedback: Feedback
-) -> dict[str, Run]:
+def open_runs(logdir: Logdirs, run: Patterns, tag_patterns: Patterns) -> dict[str, Run]:
     """`choose_runs`, then reads them and warns of damaged files."""
-    runs = _indexed(choose_runs(logdir, run, tag_patterns, feedback), feedback)
-    check_tag_patterns(list(runs.values()), feedback)
+    runs = _indexed(choose_runs(logdir, run, tag_patterns))
+    check_tag_patterns(list(runs.values()))
     return runs
 
 
-def check_tag_patterns(runs: Sequence[Run], feedback: Feedback) -> None:
+def check_tag_patterns(runs: Sequence[Run]) -> None:
     """A misspelt name for the loss is an error: a verdict on another tag would mislead."""
     conventions = runs[0].conventions if runs else ()
     known = [t for run in runs if conventions for t in (*run.scalar_tags(), *run.histogram_tags())]
@@ -79,21 +75,21 @@ def check_tag_patterns(runs: Sequence[Run], feedback: Feedback) -> None:
             problem = f"the tag pattern for {convention.kind}: {error}"
             if convention.kind in tags.USUAL_SCALARS:
                 raise InputError(problem)
-            feedback.warn([problem])
+            _warn(problem)
 
 
-def _indexed(runs: dict[str, Run], feedback: Feedback) -> dict[str, Run]:
-    with feedback.progress("Reading", sum(one.size() for one in runs.values())) as advance:
+def _indexed(runs: dict[str, Run]) -> dict[str, Run]:
+    with progress("Reading", sum(one.size() for one in runs.values())) as advance:
         for one in runs.values():
             one.refresh(advance)
     for one in runs.values():
-        feedback.warn(one.notices())
+        _warn(*one.notices())
     return runs
 
 
-def open_training_run(role: str, folder: Folder, tag_patterns: Patterns, feedback: Feedback) -> Run:
+def open_training_run(role: str, folder: Folder, tag_patterns: Patterns) -> Run:
     """The one run in a folder that is no evaluation of another. `role` names it in an error."""
-    runs = _indexed(choose_runs(folder, None, tag_patterns, feedback), feedback)
+    runs = _indexed(choose_runs(folder, None, tag_patterns))
     names = [name for name, run in runs.items() if not tags.is_evaluation(name, runs, run.kinds())]
     # Keras' own callback leaves a few values in the folder above `train`.
     names = [name for name in names if tags.split_run(name)[1] == tags.TRAIN] or names or [*runs]
@@ -105,14 +101,23 @@ def open_training_run(role: str, folder: Folder, tag_patterns: Patterns, feedbac
     return runs[names[0]]
 
 
-def open_views(options: ViewOptions, feedback: Feedback) -> list[RunView]:
-    patterns = compile_patterns("block", options.block), compile_patterns("name", options.name)
-    steps = Filters(steps=options.steps).steps
-    runs = open_runs(options.logdir, options.run, options.tag_patterns, feedback)
-    folder, reference = options.reference, None
-    if folder is not None:
-        reference = open_training_run("reference", folder, options.tag_patterns, feedback)
-    return [RunView(run, options.regroup, *patterns, steps, reference) for run in runs.values()]
+def open_views(
+    logdir: Logdirs,
+    run: Patterns,
+    tag_patterns: Patterns,
+    block: Patterns,
+    name: Patterns,
+    regroup: blocks.BlocksOption,
+    steps: Steps = None,
+    reference: Folder | None = None,
+) -> list[RunView]:
+    """What a table, a figure or a report is to show."""
+    rule = None if regroup is None else blocks.block_rule(regroup)
+    patterns = compile_patterns("block", block), compile_patterns("name", name)
+    step_range = Filters(steps=steps).steps
+    runs = open_runs(logdir, run, tag_patterns)
+    other = None if reference is None else open_training_run("reference", reference, tag_patterns)
+    return [RunView(one, rule, *patterns, step_range, other) for one in runs.values()]
 
 
 def check_names(
@@ -137,7 +142,3 @@ def check_names(
     names = [name for view, row in rows for name in (row.name, view.tensor_label(row.name))]
     select("block", views[0].block_patterns, block_names)
     select("name", views[0].name_patterns, [*names, *other_names])
-
-
-def regroup_rule(regroup: blocks.BlocksOption) -> blocks.BlockRule | None:
-    return None if regroup is None else blocks.block_rule(regroup)

@@ -1,5 +1,7 @@
 """`tfsummaries.plot`."""
 
+from collections.abc import Sequence
+
 from matplotlib.figure import Figure
 
 from tfsummaries._core.blocks import BlocksOption
@@ -7,19 +9,11 @@ from tfsummaries._core.errors import unknown
 from tfsummaries._core.output import local_target
 from tfsummaries._read import InputError, Logdirs
 from tfsummaries._views.figures import catalogue
-from tfsummaries._views.figures.metrics import is_by_epoch
+from tfsummaries._views.figures.metrics import check_x
 from tfsummaries._views.figures.page import Page, style
 from tfsummaries._views.figures.save import file_format, image_tag, save_pages
-from tfsummaries._views.opening import (
-    Feedback,
-    Folder,
-    Patterns,
-    Steps,
-    ViewOptions,
-    check_names,
-    open_views,
-    regroup_rule,
-)
+from tfsummaries._views.opening import Folder, Patterns, Steps, check_names, open_views
+from tfsummaries._views.view import RunView
 
 
 class FigureList(list[Figure]):
@@ -74,46 +68,43 @@ def plot(
     Raises:
         ValueError: for what was not recorded, with the nearest that was.
     """
-    rule = regroup_rule(regroup)
-    options = ViewOptions(logdir, run, tag_patterns, block, name, steps, rule, reference)
+    # Bad options fail before the reading.
     if output is not None:
-        file_format(local_target(output))  # a wrong ending fails before the reading
-    pages = plan_pages(options, figure, Feedback(), kind=kind, statistic=statistic, step=step, x=x)
+        file_format(local_target(output))
+    if figure is not None and figure not in catalogue.RECIPES:
+        raise unknown("figure", str(figure), catalogue.RECIPES)
+    check_x(x)
+    views = open_views(logdir, run, tag_patterns, block, name, regroup, steps, reference)
+    pages = plan_pages(views, figure, kind, statistic, step, x)
     if output is not None:
-        save_pages(pages, local_target(output), lambda amount: None)
+        save_pages(pages, local_target(output))
     with style():
         return FigureList(page.figure() for page in pages)
 
 
 def plan_pages(
-    options: ViewOptions,
+    views: Sequence[RunView],
     figure: str | None,
-    feedback: Feedback,
-    *,
     kind: str | None,
     statistic: str | None,
     step: int | None,
     x: str | None,
 ) -> list[Page]:
     """The pages of a figure, not yet drawn. Without a `figure`, of one that suits the log."""
-    if figure is not None and figure not in catalogue.RECIPES:
-        raise unknown("figure", str(figure), catalogue.RECIPES)
-    by_epoch = is_by_epoch(x)
-    views = open_views(options, feedback)
     figure = figure or catalogue.default_figure(views)
     recipe = catalogue.RECIPES[figure]
     given = {"kind": kind, "statistic": statistic, "step": step, "x": x}
-    for option, value in {**given, "reference": options.reference}.items():
+    for option, value in {**given, "reference": views[0].reference}.items():
         if value is not None and option not in recipe.options:
             takers = [name for name, other in catalogue.RECIPES.items() if option in other.options]
             raise InputError(
                 f"--{option} does not apply to --figure {figure}, only to {', '.join(takers)}"
             )
-    if recipe.table is None and options.block:
+    if recipe.table is None and views[0].block_patterns:
         raise InputError("--block does not apply to --figure metrics; --name chooses its tags")
     tags = [tag for view in views for tag in view.run.scalar_tags() if recipe.table is None]
     tags += [t for view in views for t in view.run.histogram_tags() if figure == "distributions"]
     check_names(views, [recipe.table] if recipe.table else [], other_names=tags)
     return catalogue.pages(
-        figure, views, kind=kind, statistic=statistic, step=step, by_epoch=by_epoch
+        figure, views, kind=kind, statistic=statistic, step=step, by_epoch=x == "epoch"
     )

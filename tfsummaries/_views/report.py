@@ -26,20 +26,18 @@ from tfsummaries._views import manual, predictions, task_tables
 from tfsummaries._views.differences import differences
 from tfsummaries._views.display import card, escape
 from tfsummaries._views.figures import catalogue
-from tfsummaries._views.figures.metrics import is_by_epoch, metrics
+from tfsummaries._views.figures.metrics import check_x, metrics
 from tfsummaries._views.figures.page import Page, style
 from tfsummaries._views.figures.save import image_tag
 from tfsummaries._views.findings import Findings, findings_of, kind_of, statistic_of
 from tfsummaries._views.opening import (
     Advance,
-    Feedback,
     Folder,
     Patterns,
     Steps,
-    ViewOptions,
     check_names,
     open_views,
-    regroup_rule,
+    progress,
 )
 from tfsummaries._views.segments import segment_notes
 from tfsummaries._views.tables import recorded_steps, step_table
@@ -106,31 +104,24 @@ def report(
     only once it is whole. The options are those of `plot`, and the findings always cover the whole
     run. With a `reference`, the page also says where the run parts from it.
     """
-    rule = regroup_rule(regroup)
-    options = ViewOptions(logdir, run, tag_patterns, block, name, steps, rule, reference)
-    write_report(options, local_target(path), step, x, Feedback())
-    return local_target(path)
-
-
-def write_report(
-    options: ViewOptions, target: Path, step: int | None, x: str | None, feedback: Feedback
-) -> None:
+    target = local_target(path)
     if target.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{target} must end in .html; `tfsummaries plot` draws other formats")
-    by_epoch = is_by_epoch(x)
-    views = open_views(options, feedback)
+    check_x(x)
+    views = open_views(logdir, run, tag_patterns, block, name, regroup, steps, reference)
     tags = [t for view in views for t in (*view.run.scalar_tags(), *view.run.histogram_tags())]
     check_names(views, [STATS, PATHS, TRACES], other_names=tags)
     if step is not None:
         choose_steps(views, lambda v: recorded_steps(v, STATS), step, "per-tensor statistics")
-    title = f"Training report: {_folder_names(options.logdir)}"
-    if options.reference is not None:
-        title += f", against {_folder_names(options.reference)}"
+    title = f"Training report: {_folder_names(logdir)}"
+    if reference is not None:
+        title += f", against {_folder_names(reference)}"
     with replacing(target) as draft, draft.open("w", encoding="utf-8") as file:
-        parts = list(_document(title, views, step, by_epoch))
+        parts = list(_document(title, views, step, by_epoch=x == "epoch"))
         figures = sum(isinstance(part, Page) for part in parts)
-        with feedback.progress("Drawing", figures) as advance:
+        with progress("Drawing", figures) as advance:
             file.writelines(_as_html(part, advance) for part in parts)
+    return target
 
 
 def _folder_names(logdir: Logdirs) -> str:

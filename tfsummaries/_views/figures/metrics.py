@@ -44,10 +44,9 @@ class MetricCurve:
     guide: str = ""  # a key of `_GUIDES`
 
 
-def is_by_epoch(x: str | None) -> bool:
+def check_x(x: str | None) -> None:
     if x not in (None, "step", "epoch"):
         raise InputError(f"x must be 'step' or 'epoch', not {x!r}")
-    return x == "epoch"
 
 
 def metric_tags(view: RunView) -> list[str]:

@@ -3,7 +3,7 @@
 import base64
 import contextlib
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from matplotlib.backends.backend_pdf import PdfPages
@@ -13,6 +13,7 @@ from tfsummaries._core.output import replacing
 from tfsummaries._read import InputError
 from tfsummaries._views.display import escape
 from tfsummaries._views.figures.page import SCREEN_DPI, Page, style
+from tfsummaries._views.opening import progress
 
 _FORMATS = ("png", "svg", "pdf")
 _PRINT_DPI = 300
@@ -25,17 +26,18 @@ def file_format(target: Path) -> str:
     return ending
 
 
-def save_pages(pages: Sequence[Page], target: Path, advance: Callable[[int], None]) -> list[Path]:
+def save_pages(pages: Sequence[Page], target: Path) -> list[Path]:
     """One PDF of all pages, or else `name.png`, `name-2.png`, ... All appear, or none does."""
     ending = file_format(target)
-    if ending == "pdf":
-        with replacing(target) as draft, style(), PdfPages(draft) as document:
-            for page in pages:
-                document.savefig(page.figure(), dpi=_PRINT_DPI)
-                advance(1)
-        return [target]
-    targets = [target, *(target.with_stem(f"{target.stem}-{n + 1}") for n in range(1, len(pages)))]
-    with contextlib.ExitStack() as stack, style():
+    with style(), progress("Drawing", len(pages)) as advance, contextlib.ExitStack() as stack:
+        if ending == "pdf":
+            with replacing(target) as draft, PdfPages(draft) as document:
+                for page in pages:
+                    document.savefig(page.figure(), dpi=_PRINT_DPI)
+                    advance(1)
+            return [target]
+        further = (target.with_stem(f"{target.stem}-{n + 1}") for n in range(1, len(pages)))
+        targets = [target, *further]
         drafts = [stack.enter_context(replacing(path)) for path in targets]
         for page, draft in zip(pages, drafts, strict=True):
             draft.write_bytes(_encoded(page.figure(), ending, _PRINT_DPI))
