@@ -5,7 +5,7 @@ The exit status is 1 where they part. A setting that differs, and changes nothin
 
 import argparse
 
-from tfsummaries._cli import common
+from tfsummaries._cli import flags
 from tfsummaries._compare import parting
 from tfsummaries._views.differences import compare
 
@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="a log folder with one training run")
     parser.add_argument("reference", metavar="REFERENCE", help="the run to hold it against")
     parser.add_argument("--json", action="store_true", help="print the differences as a JSON list")
-    common.add_tag_pattern_argument(parser)
+    flags.add(parser, "--tag-pattern")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -5,23 +5,16 @@ The exit status is 1 when there is an error or a warning.
 
 import argparse
 
-from tfsummaries._cli import common
+from tfsummaries._cli import flags
 from tfsummaries._diagnose import problems
 from tfsummaries._diagnose.thresholds import with_overrides
 from tfsummaries._views.findings import diagnose, findings_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    common.add_logdir_arguments(parser)
-    parser.add_argument("--json", action="store_true", help="print the findings as a JSON list")
-    parser.add_argument(
-        "--threshold",
-        metavar="NAME=VALUE",
-        type=_threshold,
-        action="append",
-        default=[],
-        help="replace a threshold, as in dead_share=0.6 (repeatable)",
-    )
+    flags.add(parser, *flags.OF_LOGS, "--json")
+    threshold = flags.repeatable("NAME=VALUE", "replace a threshold, as in dead_share=0.6")
+    parser.add_argument("--threshold", type=_threshold, default=[], **threshold)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from tfsummaries._cli import common
+from tfsummaries._cli import common, flags
 from tfsummaries._core import blocks, output, urls
 from tfsummaries._export import reshaped
 from tfsummaries._export.columns import COLUMNS, SCALARS
@@ -40,17 +40,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"a file ending in {', '.join(_FORMATS)}; or - for CSV on standard output",
     )
     add("--table", choices=list(COLUMNS), help="by default scalars; for HDF5, all tables")
-    common.add_logdir_arguments(parser)
-    add(
-        "--tag",
-        metavar="REGEX",
-        action="append",
-        help="only tags or tensors that match (repeatable)",
-    )
-    add("--kind", action="append", help="only this kind, such as gradient (repeatable)")
-    add("--block", metavar="REGEX", action="append", help="only blocks that match (repeatable)")
-    common.add_steps_argument(parser)
-    common.add_regroup_argument(parser)
+    flags.add(parser, *flags.OF_LOGS)
+    add("--tag", **flags.repeatable("REGEX", "only tags or tensors that match"))
+    add("--kind", **flags.repeatable("KIND", "only this kind, such as gradient"))
+    flags.add(parser, "--block", "--steps", "--regroup")
     add(
         "--restarts",
         choices=RESTARTS,
@@ -74,7 +67,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="put no apostrophe before names that a spreadsheet would run as formulas",
     )
-    add("--strict", action="store_true", help="exit with status 1 if a file is damaged")
+    flags.add(parser, "--strict")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -86,7 +79,7 @@ def run(args: argparse.Namespace) -> int:
         block=args.block,
         steps=args.steps,
         restarts=args.restarts,
-        regroup=blocks.block_rule(common.regrouping(args)) if args.regroup else None,
+        regroup=blocks.block_rule(flags.regrouping(args)) if args.regroup else None,
     )
     runs = choose_runs(args.logdir, args.run, args.tag_pattern)
     export = Export(runs.values(), tables, filters, one_model=args.wide)

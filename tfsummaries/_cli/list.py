@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from rich.cells import cell_len
 
-from tfsummaries._cli import common
+from tfsummaries._cli import common, flags
 from tfsummaries._core.text import printable
 from tfsummaries._read import DAMAGE, RunStream, Tally, open_streams
 from tfsummaries._views.opening import choose_runs
@@ -14,10 +14,7 @@ _MAX_NAME_WIDTH = 60  # longer names are shown whole, but do not widen the colum
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    common.add_logdir_arguments(parser)
-    parser.add_argument(
-        "--strict", action="store_true", help="exit with status 1 if a file is damaged"
-    )
+    flags.add(parser, *flags.OF_LOGS, "--strict")
 
 
 def run(args: argparse.Namespace) -> int:

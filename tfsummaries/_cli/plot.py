@@ -5,7 +5,7 @@ A large model, or several runs, take several pages: one PDF, or OUT.png, OUT-2.p
 
 import argparse
 
-from tfsummaries._cli import common
+from tfsummaries._cli import flags
 from tfsummaries._core.output import local_target
 from tfsummaries._core.schema import KINDS
 from tfsummaries._core.text import printable
@@ -16,7 +16,7 @@ from tfsummaries._views.plot import plan_pages
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    common.add_view_arguments(parser)
+    flags.add(parser, *flags.OF_VIEWS)
     parser.add_argument(
         "-o", "--output", metavar="OUT", required=True, help="a .png, .svg or .pdf file"
     )
@@ -28,12 +28,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--kind", help=", ".join(KINDS))
     parser.add_argument("--statistic", help="a column of the stats table, such as l2_norm or std")
-    common.add_figure_arguments(parser)
+    flags.add(parser, *flags.OF_FIGURES)
 
 
 def run(args: argparse.Namespace) -> int:
     file_format(target := local_target(args.output))
-    options = common.view_options(args)
+    options = flags.view_options(args)
     views = open_views(args.logdir, steps=args.steps, reference=args.reference, **options)
     pages = plan_pages(views, args.figure, args.kind, args.statistic, args.step, args.x)
     for path in save_pages(pages, target):

@@ -5,7 +5,7 @@ Several checkpoints become the steps of one run. No file of theirs changes.
 
 import argparse
 
-from tfsummaries._cli import common
+from tfsummaries._cli import common, flags
 from tfsummaries._probe import probe
 from tfsummaries._read import InputError
 
@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         help=".keras files; or one, followed by .weights.h5 files to load into it",
     )
-    common.add_data_arguments(parser)
+    flags.add_data(parser)
     add("--logdir", required=True, help="the log folder to write")
     add(
         "--batch-size",
@@ -38,8 +38,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--run", metavar="NAME", help="the folder under LOGDIR (default: train, if it is free)")
     add("--top-k", metavar="K", type=int, default=5, help="outputs to print (default: 5)")
-    add("--include", metavar="REGEX", action="append", help="only names that match (repeatable)")
-    add("--exclude", metavar="REGEX", action="append", help="no names that match (repeatable)")
+    add("--include", **flags.repeatable("REGEX", "only names that match"))
+    add("--exclude", **flags.repeatable("REGEX", "no names that match"))
     add("--traces", metavar="N", type=int, default=0, help="follow N entries of each variable")
 
 
@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
     if args.from_logits and args.loss is None:
         raise InputError("--from-logits needs --loss")
     passed = ("batch_size", "training", "steps", "run", "top_k", "include", "exclude", "traces")
-    data, names = common.data_of(args)
+    data, names = flags.data_of(args)
     with common.loading_models():
         options = {name: getattr(args, name) for name in passed}
         probe(args.model, data, args.logdir, loss=_loss(args), **names, **options)

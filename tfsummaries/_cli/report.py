@@ -5,17 +5,17 @@ It works on a run in progress, and replaces an earlier page only once the new on
 
 import argparse
 
-from tfsummaries._cli import common
+from tfsummaries._cli import flags
 from tfsummaries._views.report import report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    common.add_view_arguments(parser)
+    flags.add(parser, *flags.OF_VIEWS)
     parser.add_argument("-o", "--output", metavar="OUT", required=True, help="an .html file")
-    common.add_figure_arguments(parser)
+    flags.add(parser, *flags.OF_FIGURES)
 
 
 def run(args: argparse.Namespace) -> int:
     options = {"step": args.step, "steps": args.steps, "x": args.x, "reference": args.reference}
-    report(args.logdir, args.output, **options, **common.view_options(args))
+    report(args.logdir, args.output, **options, **flags.view_options(args))
     return 0

@@ -5,7 +5,7 @@ import sys
 
 from rich.console import Console
 
-from tfsummaries._cli import common
+from tfsummaries._cli import flags
 from tfsummaries._core.schema import KINDS, PATHS, STATS
 from tfsummaries._views.opening import check_names, open_views
 from tfsummaries._views.tables import recorded_steps, step_table
@@ -13,7 +13,7 @@ from tfsummaries._views.view import choose_steps
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    common.add_view_arguments(parser)
+    flags.add(parser, *flags.OF_VIEWS)
     parser.add_argument(
         "--kind",
         action="append",
@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     table, what = (PATHS, "residual paths") if args.paths else (STATS, "per-tensor statistics")
     kinds = list(dict.fromkeys(args.kind or ()))
-    views = open_views(args.logdir, **common.view_options(args))
+    views = open_views(args.logdir, **flags.view_options(args))
     check_names(views, [table], kinds)
     chosen = choose_steps(views, lambda view: recorded_steps(view, table, kinds), args.step, what)
     for number, (view, step) in enumerate(chosen):
