@@ -1,10 +1,8 @@
 """`tfsummaries.compare`, and differences as plain text, HTML and JSON."""
 
 import json
-from collections.abc import Iterable, Sequence
 
 from tfsummaries._compare import SETTING, Difference, compare_runs, parting
-from tfsummaries._core.blocks import Outline
 from tfsummaries._core.text import printable
 from tfsummaries._read import Run
 from tfsummaries._views.display import block_name, card, cell_output, escape, folded_list, wrap
@@ -17,13 +15,11 @@ _OTHER_LENGTH = 1.5  # from this factor on, the runs' lengths may be what differ
 class Differences(list[Difference]):
     """A list that shows as the command `compare` prints it."""
 
-    def __init__(
-        self, differences: Iterable[Difference] = (), outline: Outline | None = None, note: str = ""
-    ) -> None:
-        super().__init__(differences)
+    def __init__(self, run: Run, reference: Run) -> None:
+        super().__init__(compare_runs(run, reference))
         # Not the outline itself, whose rule could not be pickled.
-        self._blocks = {found.block: block_name(outline, found.block) for found in self}
-        self._note = note
+        self._blocks = {found.block: block_name(run.outline, found.block) for found in self}
+        self._note = _extent(run, reference)
 
     def __repr__(self) -> str:
         lines, parts = wrap(self._verdict(), ""), parting(self)
@@ -55,10 +51,20 @@ class Differences(list[Difference]):
         return json.dumps([found.as_dict() for found in self], indent=2, allow_nan=False)
 
     def _verdict(self) -> str:
-        return verdict(self) + ("" if parting(self) else self._note)
+        if not (parts := parting(self)):
+            lead = "Settings differ, but the runs" if self else "The runs"
+            return f"{lead} do not part.{self._note}"
+        steps = [difference.step for difference in parts if difference.step is not None]
+        if not steps:
+            return "The models differ."
+        lead = "The models differ, and the runs" if parts[0].step is None else "The runs"
+        return f"{lead} part by step {min(steps)}."
 
     def _headline(self, difference: Difference) -> str:
-        return headline(difference, self._blocks.get(difference.block, ""))
+        block = self._blocks.get(difference.block, difference.block)
+        what = difference.name if difference.kind == "scalar" else difference.kind
+        when = "" if difference.step is None else f", step {difference.step}"
+        return what + (f" in {block}" if difference.block else "") + when
 
 
 def compare(run: Folder, reference: Folder, *, tag_patterns: Patterns = None) -> Differences:
@@ -77,30 +83,7 @@ def compare(run: Folder, reference: Folder, *, tag_patterns: Patterns = None) ->
     ours = open_training_run("run", run, tag_patterns)
     theirs = open_training_run("reference", reference, tag_patterns)
     check_tag_patterns([ours, theirs])
-    return differences(ours, theirs)
-
-
-def differences(run: Run, reference: Run) -> Differences:
-    return Differences(compare_runs(run, reference), run.outline, _extent(run, reference))
-
-
-def verdict(differences: Sequence[Difference]) -> str:
-    if not (parts := parting(differences)):
-        return (
-            "Settings differ, but the runs do not part." if differences else "The runs do not part."
-        )
-    steps = [difference.step for difference in parts if difference.step is not None]
-    if not steps:
-        return "The models differ."
-    lead = "The models differ, and the runs" if parts[0].step is None else "The runs"
-    return f"{lead} part by step {min(steps)}."
-
-
-def headline(difference: Difference, block: str = "") -> str:
-    """`block` is what to call the difference's block."""
-    place = f" in {block or difference.block}" if difference.block else ""
-    what = difference.name if difference.kind == "scalar" else difference.kind
-    return what + place + ("" if difference.step is None else f", step {difference.step}")
+    return Differences(ours, theirs)
 
 
 def _extent(run: Run, reference: Run) -> str:

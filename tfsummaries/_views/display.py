@@ -10,9 +10,9 @@ _WIDTH = 100
 _COLOURS = {"error": "#e4002b", "warning": "#e69f00"}
 
 
-def block_name(outline: Outline | None, block: str) -> str:
+def block_name(outline: Outline, block: str) -> str:
     """What the user would call a block, and then its recorded name where that is another."""
-    friendly = outline.block(block) if outline else block
+    friendly = outline.block(block)
     return block if friendly == block else f"{friendly} [{block}]"
 
 

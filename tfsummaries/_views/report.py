@@ -23,7 +23,7 @@ from tfsummaries._core.tags import LEARNING_RATE
 from tfsummaries._diagnose import problems
 from tfsummaries._read import InputError, Logdirs, Run
 from tfsummaries._views import manual, predictions, task_tables
-from tfsummaries._views.differences import differences
+from tfsummaries._views.differences import Differences
 from tfsummaries._views.display import card, escape
 from tfsummaries._views.figures import catalogue
 from tfsummaries._views.figures.metrics import check_x, metrics
@@ -184,7 +184,7 @@ def _differences(views: Sequence[RunView]) -> Iterator[str]:
     for view in trained:
         if view.reference:
             yield f"<h3>{escape(view.run.name)}</h3>\n" if len(trained) > 1 else ""
-            yield differences(view.run, view.reference).as_html()
+            yield Differences(view.run, view.reference).as_html()
 
 
 def _task(runs: dict[str, Run], step: int | None) -> Iterator[str]:
