@@ -9,7 +9,6 @@ import numpy as np
 from matplotlib import colors
 from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from tfsummaries._core.arrays import Array, Ints, Mask
@@ -19,12 +18,14 @@ from tfsummaries._read import group_by
 from tfsummaries._views import thinning
 from tfsummaries._views.figures import scales
 from tfsummaries._views.figures.labels import SMALL, shorten, text_width
-from tfsummaries._views.figures.page import BAD, WIDTH, Look, Margins, Page, Sheet, paginate
+from tfsummaries._views.figures.lines import SEGMENT, Line, Panel, legend_of
+from tfsummaries._views.figures.page import BAD, WIDTH, Legend, Look, Margins, Page, Sheet, paginate
 from tfsummaries._views.figures.scales import Scale
 from tfsummaries._views.view import RunView, joining_caveat
 
 BLOCKS_PER_PAGE = 50
-DOTS: Look = {"marker": "o", "markersize": 2.5}  # on the lines of a profile
+ORDER = "Blocks run from the input to the output."
+_DOTS: Look = {"marker": "o", "markersize": 2.5}  # on the lines of a profile
 _MAX_COLUMNS = 500
 _WIDEST = 12  # the widest column's width over the thinnest one's
 _PROFILE_STEPS = 5
@@ -43,42 +44,10 @@ class BlockSeries:
     caveat: str
     segments: Sequence[int]
 
-
-@dataclasses.dataclass(frozen=True)
-class Profile:
-    """Lines by depth. Each has a value for each of `names`, which label the x axis."""
-
-    names: Sequence[str]
-    lines: Sequence[tuple[Array, Look]]
-    bad: Mask  # [names, steps]: it held NaN or infinity
-    legend: Sequence[tuple[Look, str]]  # not handles, which must be made inside `style()`
-    scale: Scale
-    statistic: str
-
-    def pages(self, title: str, caveat: str) -> list[Page]:
-        note = f"Blocks run from the input to the output. {caveat}"
-        return paginate(title, range(len(self.names)), BLOCKS_PER_PAGE, self.draw, note)
-
-    def draw(self, places: Sequence[int], title: str) -> Figure:
-        lines = [(y[list(places)], look) for y, look in self.lines]
-        bad = self.bad[list(places)].any(axis=1)
-        zeros = np.any([y == 0 for y, _ in lines], axis=0) & self.scale.log
-        legend = [(Line2D([], [], **look), text) for look, text in self.legend]
-        legend += scales.legend_of_marks(zeros=zeros.any(), broken=bool(bad.any()))
-        ticks = [shorten(self.names[place], 2.5, SMALL) for place in places]
-        widest = max(text_width(tick, SMALL) for tick in ticks)
-        upright = widest + 0.08 < (WIDTH - 0.9) / len(ticks)
-        margins = Margins(top=0.1, bottom=0.2 if upright else widest + 0.12)
-        sheet = Sheet(title, (1, 1), 2.2, margins, ("", self.statistic), legend)
-        axes = sheet.panel()
-        axes.set_xticks(range(len(ticks)), ticks, rotation=0 if upright else 90)
-        axes.set_xlim(-0.5, len(ticks) - 0.5)
-        axes.grid(axis="y")
-        self.scale.apply(axes, 6)
-        for y, look in lines:
-            axes.plot(self.scale.plottable(y), **DOTS | look)
-        scales.mark_values(axes, broken=np.flatnonzero(bad), zeros=np.flatnonzero(zeros))
-        return sheet.figure
+    def line(self, column: int, look: Look, label: str) -> Line:
+        """The profile by depth at one of its steps."""
+        places = np.arange(len(self.blocks))
+        return Line(places, self.values[:, column], self.bad[:, column], look, label)
 
 
 def default_statistic(kind: str, recorded: Sequence[str]) -> str:
@@ -120,13 +89,36 @@ def profile(view: RunView, kind: str, statistic: str, step: int | None) -> list[
     """At `step`, or else at a few steps from the first to the last."""
     steps = scales.evenly(view.steps(kind), _PROFILE_STEPS) if step is None else [step]
     series = block_series(view, kind, statistic, np.array(steps))
-    scale = scales.fit(series.values, scales.is_magnitude(statistic))
-    lines, legend = [], []
-    for n, colour in enumerate(step_colours(len(series.steps))):
-        lines.append((series.values[:, n], {"color": colour}))
-        legend.append(({"color": colour}, f"step {series.steps[n]}"))
-    drawn = Profile(series.labels, lines, series.bad, legend, scale, statistic)
-    return drawn.pages(view.label(f"{subject(kind, statistic)} by depth"), series.caveat)
+    lines = [
+        series.line(n, {"color": colour}, f"step {series.steps[n]}")
+        for n, colour in enumerate(step_colours(len(series.steps)))
+    ]
+    title = view.label(f"{subject(kind, statistic)} by depth")
+    return profile_pages(title, series.labels, lines, statistic, f"{ORDER} {series.caveat}")
+
+
+def profile_pages(
+    title: str, names: Sequence[str], lines: Sequence[Line], statistic: str, note: str
+) -> list[Page]:
+    """Each line has a point for each of `names`, which label the x axis."""
+    scale = scales.fit(np.hstack([line.y for line in lines]), scales.is_magnitude(statistic))
+
+    def draw(places: Sequence[int], title: str) -> Figure:
+        at = np.array(places)
+        parts = [Line(at, x.y[at], x.broken[at], _DOTS | x.look, x.label) for x in lines]
+        panel = Panel("", parts, scale)
+        ticks = [shorten(names[place], 2.5, SMALL) for place in places]
+        widest = max(text_width(tick, SMALL) for tick in ticks)
+        upright = widest + 0.08 < (WIDTH - 0.9) / len(ticks)
+        margins = Margins(top=0.1, bottom=0.2 if upright else widest + 0.12)
+        sheet = Sheet(title, (1, 1), 2.2, margins, ("", statistic), legend_of([panel]))
+        axes = sheet.panel()
+        axes.set_xticks(places, ticks, rotation=0 if upright else 90)
+        axes.set_xlim(places[0] - 0.5, places[-1] + 0.5)
+        panel.draw(axes, 6)
+        return sheet.figure
+
+    return paginate(title, range(len(names)), BLOCKS_PER_PAGE, draw, note)
 
 
 def step_colours(count: int) -> Array:
@@ -153,13 +145,13 @@ def draw_heatmap(
         "exactly zero": ((values == 0) & scale.log & ~bad, _ZERO),
         "no value": (np.isnan(values) & ~bad, _MISSING),
     }
-    legend = [(Patch(color=c), text) for text, (cells, c) in special.items() if cells.any()]
+    legend: Legend = [(Patch(color=c), text) for text, (cells, c) in special.items() if cells.any()]
     # Before the first column of each segment.
     widths = _column_widths(series.steps)
     starts = np.cumsum(widths) - widths - 0.5
     firsts = np.searchsorted(series.steps, series.segments)
     edges = [starts[n] for n in firsts if 0 < n < len(series.steps)]
-    legend += scales.legend_of_marks(segments=bool(edges))
+    legend += legend_of([], edges)
     names = [shorten(series.labels[row], 2.8, SMALL) for row in rows]
     margins = Margins(max(text_width(name, SMALL) for name in names) + 0.2, 0.95, 0.06, 0.2)
     height = max(1.0, len(rows) * (0.2 if len(series.blocks) <= 12 else 0.14))
@@ -171,7 +163,7 @@ def draw_heatmap(
     axes.imshow(cells.repeat(widths, axis=1), aspect="auto", interpolation="none")
     for edge in edges:  # the mark has to show on dark colours too
         axes.axvline(edge, color="white", linewidth=2.5)
-    scales.mark_segments(axes, edges)
+        axes.axvline(edge, **SEGMENT)
     axes.set_yticks(range(len(rows)), names)
     room = widths.sum() * (text_width(str(series.steps[-1]), SMALL) + 0.15) / sheet.panel_width
     middles, columns = starts + widths / 2, [0]

@@ -177,9 +177,7 @@ def _draw(
     height, labels = 1.1 if len(rows) <= 2 else 0.7, ("value", "share of elements")
     legend = [(Patch(color=_BODY), "non-zero"), (Patch(color=_ZERO), "exactly zero")]
     legend = legend if any(panel.zeros for panel in panels) else []
-    sheet, all_axes = page.titled_panels(
-        title, names, height, _MARGINS, labels, legend, inset=0.12, columns=columns
-    )
+    sheet, all_axes = page.titled_panels(title, names, height, _MARGINS, labels, legend, columns)
     for panel, axes in zip(panels, all_axes, strict=True):
         _draw_panel(axes, panel, common_edges([panel]) if edges is None else edges)
         scales.value_axis(axes, sheet.panel_width)

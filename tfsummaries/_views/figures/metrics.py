@@ -5,20 +5,18 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
-from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 
 from tfsummaries._core import schema, tags
 from tfsummaries._core.arrays import Array, Ints, Mask
 from tfsummaries._read import BUCKETS, InputError, built_in, recognise
-from tfsummaries._views.figures import page, scales
-from tfsummaries._views.figures.page import COLOURS, Legend, Look, Margins, Page, chunks, paginate
+from tfsummaries._views.figures import scales
+from tfsummaries._views.figures.lines import Grid, Line, Panel
+from tfsummaries._views.figures.page import COLOURS, Look, Page, chunks
 from tfsummaries._views.losses import reported_loss, unit
 from tfsummaries._views.thinning import polylines, reader_of
 from tfsummaries._views.view import RunView
 
 _COLUMNS, _ROWS = 3, 5
-_MARGINS = Margins(0.52, 0.14, bottom=0.2)
 _PHASES = {"train": "-", "validation": "--", "test": ":"}
 _BASELINE, _DATA_LOSS = "best constant prediction", "loss on the data alone"
 _GUIDES: dict[str, Look] = {
@@ -73,15 +71,13 @@ def metrics(views: Sequence[RunView], by_epoch: bool = False) -> list[Page]:
                 segments[experiment] = x_of(np.array(starts)).tolist()
     pages = []
     for experiments in chunks(list(dict.fromkeys(c.experiment for c in found)), len(COLOURS)):
-        panels: dict[str, list[MetricCurve]] = {}
-        for curve in sorted(found, key=lambda curve: (bool(curve.guide), _rank(curve.metric))):
-            if curve.experiment in experiments and (curve.metric in panels or not curve.guide):
-                panels.setdefault(curve.metric, []).append(curve)
+        panels = _panels([curve for curve in found if curve.experiment in experiments], experiments)
+        rows = chunks(panels, 2 if len(panels) in (2, 4) else _COLUMNS)
+        height = 1.3 if rows and len(rows[0]) == _COLUMNS else 1.8
         marks = sorted({x for name in experiments for x in segments.get(name, ())})
-        draw = functools.partial(_draw, experiments, "epoch" if by_epoch else "step", marks)
-        rows = chunks(list(panels.values()), 2 if len(panels) in (2, 4) else _COLUMNS)
+        grid = Grid(_ROWS, height, (5, 5), ("epoch" if by_epoch else "step", ""), marks)
         note = "A faint line is single batches." if any(c.faint for c in found) else ""
-        pages += paginate("metrics", rows, _ROWS, draw, note)
+        pages += grid.pages("metrics", rows, note)
     return pages
 
 
@@ -171,60 +167,35 @@ def _in_epochs(view: RunView, siblings: Sequence[RunView], steps: Ints) -> Array
     return np.asarray(np.interp(steps, ends, counts) + np.maximum(steps - ends[-1], 0) * rate)
 
 
-def _look(curve: MetricCurve, experiments: Sequence[str]) -> Look:
+def _panels(curves: Sequence[MetricCurve], experiments: Sequence[str]) -> list[Panel]:
+    """One for each metric. A guide alone makes none."""
+    phased = {curve.experiment for curve in curves if curve.phase}
+    lines: dict[str, list[Line]] = {}
+    for curve in sorted(curves, key=lambda curve: (bool(curve.guide), _rank(curve.metric))):
+        if curve.metric in lines or not curve.guide:
+            look, label = _look(curve, experiments, curve.experiment in phased)
+            line = Line(curve.x, curve.y, curve.broken, look, label, curve.faint)
+            lines.setdefault(curve.metric, []).append(line)
+    return [Panel(metric, own, _scale(own)) for metric, own in lines.items()]
+
+
+def _look(curve: MetricCurve, experiments: Sequence[str], has_phases: bool) -> tuple[Look, str]:
+    """With its label, which says "train" for no phase only if its experiment has other phases."""
     if curve.guide:
-        return _GUIDES[curve.guide]
+        return _GUIDES[curve.guide] | ({"marker": ""} if len(curve.x) > 1 else {}), curve.guide
     phase = curve.phase or "train"
+    label = phase if has_phases else ""
     if len(experiments) == 1:
-        return {"color": COLOURS[list(_PHASES).index(phase)]}
-    return {"color": COLOURS[experiments.index(curve.experiment)], "linestyle": _PHASES[phase]}
+        return {"color": COLOURS[list(_PHASES).index(phase)]}, label
+    look = {"color": COLOURS[experiments.index(curve.experiment)], "linestyle": _PHASES[phase]}
+    return look, f"{curve.experiment or '.'} {label}".strip()
 
 
-def _legend(shown: Sequence[MetricCurve], experiments: Sequence[str]) -> Legend:
-    """A curve without a phase is labelled "train" only if its experiment has other phases."""
-    phased = {curve.experiment for curve in shown if curve.phase}
-    looks = {}
-    for curve in sorted(shown, key=lambda curve: bool(curve.guide)):
-        experiment = (curve.experiment or ".") if len(experiments) > 1 else ""
-        phase = (curve.phase or "train") if curve.experiment in phased else ""
-        looks[curve.guide or f"{experiment} {phase}".strip()] = _look(curve, experiments)
-    return [(Line2D([], [], **look), text) for text, look in looks.items() if text]
-
-
-def _scale(panel: Sequence[MetricCurve]) -> scales.Scale:
-    values = np.concatenate([curve.y for curve in panel])
-    means = np.concatenate([[], *(curve.y for curve in panel if not curve.faint)])
+def _scale(lines: Sequence[Line]) -> scales.Scale:
+    values = np.concatenate([line.y for line in lines])
+    means = np.concatenate([[], *(line.y for line in lines if not line.faint)])
     finite, least = values[np.isfinite(values)], np.fmin.reduce(means, initial=np.nan)
     if least > 0:  # one easy batch with a loss of 1e-6 would flatten all the rest
         finite = np.maximum(finite, least / _BELOW_MEANS)
     log = bool(finite.size and 0 < finite.min() < finite.max() / _LOG_RANGE)
     return scales.fit(finite, log)
-
-
-def _draw(
-    experiments: Sequence[str],
-    x_label: str,
-    segments: Sequence[float],
-    rows: Sequence[Sequence[list[MetricCurve]]],
-    title: str,
-) -> Figure:
-    panels = [panel for row in rows for panel in row]
-    names = [[panel[0].metric for panel in row] for row in rows]
-    height = 1.3 if len(rows[0]) == _COLUMNS else 1.8
-    curves = [curve for panel in panels for curve in panel]
-    is_broken, labels = any(curve.broken.any() for curve in curves), (x_label, "")
-    legend = _legend(curves, experiments)
-    legend += scales.legend_of_marks(broken=is_broken, segments=bool(segments))
-    sheet, grid = page.titled_panels(title, names, height, _MARGINS, labels, legend, inset=0.5)
-    for panel, axes in zip(panels, grid, strict=True):
-        xs, scale = np.concatenate([curve.x for curve in panel]), _scale(panel)
-        scale.apply(axes, 5)
-        scales.step_axis(axes, xs.min(), xs.max(), 5, whole=x_label == "step")
-        axes.grid(axis="y")
-        for curve in panel:
-            extra = {"alpha": 0.3, "linewidth": 0.8} if curve.faint else scales.dots(len(curve.x))
-            extra = {} if curve.guide and len(curve.x) > 1 else extra
-            axes.plot(curve.x, scale.plottable(curve.y), **_look(curve, experiments), **extra)
-        scales.mark_segments(axes, segments)
-        scales.mark_values(axes, broken=np.concatenate([c.x[c.broken] for c in panel]))
-    return sheet.figure

@@ -195,13 +195,13 @@ def titled_panels(
     margins: Margins,
     axis_labels: tuple[str, str],
     legend: Legend,
-    *,
-    inset: float,  # how much narrower a title is than its cell
     columns: int = 0,  # by default, as many as the first row has
 ) -> tuple[Sheet, list[Axes]]:
     """A panel for each name, row by row. The top margin is what the tallest title needs."""
     columns = columns or len(names[0])
     width = WIDTH if columns > 1 else WIDTH / 2  # a single panel takes one column of the paper
+    # A title is centred on its panel, and keeps clear of the page's edge and of the next title.
+    inset = max(margins.left - margins.right, 0.12)
     room = (width - 0.6 if margins.gutter else width) / columns - inset
     folded = [[labels.wrap(name, room, SMALL, lines=4) for name in row] for row in names]
     top = 0.1 + 0.12 * max(text.count("\n") + 1 for row in folded for text in row)

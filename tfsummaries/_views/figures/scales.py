@@ -2,26 +2,20 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.lines import Line2D
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from tfsummaries._core.arrays import Array
 from tfsummaries._core.statistics import TABLE
 from tfsummaries._views.figures.labels import SMALL, text_width
-from tfsummaries._views.figures.page import BAD, Legend, Look
 
 _LIMIT = 1e150  # matplotlib's own arithmetic overflows on wider axes
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
-_CROSS: Look = {"color": BAD, "marker": "x", "markersize": 4, "linestyle": ""}
-_ARROW: Look = {"color": "black", "marker": "v", "markersize": 3, "linestyle": ""}
-_SEGMENT: Look = {"color": "#444444", "linewidth": 0.7, "linestyle": (0, (5, 2, 1, 2))}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,7 +79,7 @@ def clamp(values: Array) -> Array:
     return np.clip(values, -_LIMIT, _LIMIT)
 
 
-def step_axis(axes: Axes, low: float, high: float, ticks: int, whole: bool = True) -> None:
+def step_axis(axes: Axes, low: float, high: float, ticks: int, whole: bool) -> None:
     room = 0.02 * (high - low) or max(1.0, abs(high) * 1e-9)
     axes.set_xlim(low - room, high + room)
     axes.xaxis.set_major_locator(ticker.MaxNLocator(ticks, steps=[1, 2, 5, 10], integer=whole))
@@ -103,34 +97,6 @@ def value_axis(axes: Axes, inches: float) -> None:
         if all(text_width(_tick(tick, reach), SMALL) + 0.08 < room for tick in ticks):
             break
     axes.set_xticks(ticks, [_tick(tick, reach) for tick in ticks])
-
-
-def mark_values(axes: Axes, *, broken: ArrayLike, zeros: ArrayLike = ()) -> None:
-    """Marks the x positions of NaN or infinity, and of zeros, which a log scale cannot show."""
-    for positions, edge, look in ((zeros, 0.0, _ARROW), (broken, 0.96, _CROSS)):
-        if len(shown := np.unique(positions)):
-            transform = axes.get_xaxis_transform()
-            axes.plot(shown, np.full(len(shown), edge), transform=transform, clip_on=False, **look)
-
-
-def mark_segments(axes: Axes, positions: Sequence[float]) -> None:
-    for position in positions:
-        axes.axvline(position, **_SEGMENT)
-
-
-def legend_of_marks(*, zeros: bool = False, broken: bool = False, segments: bool = False) -> Legend:
-    """The entries for those marks that a figure has."""
-    marks = (
-        (zeros, _ARROW, "exactly zero"),
-        (broken, _CROSS, "NaN or infinity"),
-        (segments, _SEGMENT, "new segment"),
-    )
-    return [(Line2D([], [], **look), text) for is_shown, look, text in marks if is_shown]
-
-
-def dots(count: int) -> Look:
-    """Markers for a line of few points; a single point has nothing else to show."""
-    return {"marker": "o", "markersize": 2.2} if count <= 12 else {}
 
 
 def evenly(items: NDArray[Any], most: int) -> NDArray[Any]:

@@ -11,7 +11,7 @@ from tfsummaries._compare import nearest_steps
 from tfsummaries._core.arrays import Ints
 from tfsummaries._views.figures import depth, scales
 from tfsummaries._views.figures.depth import BLOCKS_PER_PAGE, BlockSeries
-from tfsummaries._views.figures.page import COLOURS, Page, paginate
+from tfsummaries._views.figures.page import COLOURS, Look, Page, paginate
 from tfsummaries._views.figures.scales import Scale
 from tfsummaries._views.view import RunView
 
@@ -53,17 +53,14 @@ def profile(
     own = depth.block_series(view, kind, statistic, chosen)
     near = nearest_steps(chosen, known)
     theirs = _beside(own, other, kind, statistic, known[np.unique(np.maximum(near, 0))])
-    scale = scales.fit(np.hstack([own.values, theirs.values]), scales.is_magnitude(statistic))
-    lines, legend = [], []
+    lines = []
     for series, name, colour in ((own, "run", COLOURS[0]), (theirs, "reference", COLOURS[1])):
-        for n in np.flatnonzero(series.steps >= 0):
-            look = {"color": colour, **depth.DOTS}
+        for n in np.flatnonzero(series.steps >= 0).tolist():
+            look: Look = {"color": colour}
             look |= {"linestyle": "--", "alpha": 0.55} if n < len(series.steps) - 1 else {}
-            lines.append((series.values[:, n], look))
-            legend.append((look, f"{name}, step {series.steps[n]}"))
-    drawn = depth.Profile(own.labels, lines, own.bad | theirs.bad, legend, scale, statistic)
+            lines.append(series.line(n, look, f"{name}, step {series.steps[n]}"))
     title = view.label(f"{depth.subject(kind, statistic)} by depth, with the reference")
-    return drawn.pages(title, own.caveat)
+    return depth.profile_pages(title, own.labels, lines, statistic, f"{depth.ORDER} {own.caveat}")
 
 
 def _beside(
