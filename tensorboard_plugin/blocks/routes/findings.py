@@ -1,7 +1,7 @@
 """The diagnosis of a run, as `tfsummaries doctor` gives it."""
 
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,8 @@ from tfsummaries._diagnose.finding import SEVERITIES
 from tfsummaries._views.checks import rate_bars, rates_title
 from tfsummaries._views.findings import kind_of, statistic_of
 
+Excerpts = Mapping[str, Any]  # by name. The diagnosis takes each for a `Run`.
+
 MOST_CELLS = 1_000_000  # Steps times tensors. The rules hold several numbers for each.
 one_at_a_time = threading.RLock()  # of the requests that hold an excerpt
 
@@ -30,31 +32,8 @@ _PANELS = {
 }
 
 
-class Excerpts(Mapping[str, Any]):
-    """Every run by name. One is read when it is first asked for."""
-
-    def __init__(self, pool: RunPool) -> None:
-        self._pool, self._names = pool, pool.names
-        self._read: dict[str, Excerpt] = {}
-
-    def __getitem__(self, name: str) -> Any:
-        if name not in self:
-            raise KeyError(name)
-        if name not in self._read:
-            self._read[name] = Excerpt(self._pool.glance(name), MOST_CELLS)
-        return self._read[name]
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._names
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
-
-    def __len__(self) -> int:
-        return len(self._names)
-
-    def release(self, name: str) -> None:
-        self._read.pop(name, None)
+def excerpts(pool: RunPool) -> Excerpts:
+    return {name: Excerpt(pool, name, MOST_CELLS) for name in pool.names}
 
 
 def findings(pool: RunPool, name: str, runs: Excerpts | None = None) -> dict[str, Any]:
@@ -62,7 +41,7 @@ def findings(pool: RunPool, name: str, runs: Excerpts | None = None) -> dict[str
     with one_at_a_time:
         key = ("findings", name, pool.state(name))
         if (found := pool.cache.get(key)) is None:
-            runs = runs or Excerpts(pool)
+            runs = runs or excerpts(pool)
             training = phases_of(name, pool.relatives(name), runs[name].kinds())[0]
             found = findings(pool, training, runs) if training else _diagnose(name, pool, runs)
             pool.cache.put(key, found, len(str(found)))
@@ -78,9 +57,9 @@ def _diagnose(name: str, pool: RunPool, runs: Excerpts) -> dict[str, Any]:
             own, rest = fold_evaluation(own, diagnose_run(runs[other], runs=runs))
             others += rest.findings
     found = sorted([*own.findings, *others], key=lambda one: SEVERITIES.index(one.severity))
-    notes = []
+    note = ""
     if (chosen := runs[name].chosen) is not None:
-        notes.append(
+        note = (
             f"From {len(chosen):,} steps of this long run, among them its peaks and its first "
             "non-finite value. “tfsummaries doctor” reads them all."
         )
@@ -93,7 +72,7 @@ def _diagnose(name: str, pool: RunPool, runs: Excerpts) -> dict[str, Any]:
         "rates": [vars(bar) for bar in rate_bars(own.trials)],
         "rates_title": rates_title(own.trials),
         "skipped": dict(own.skipped),
-        "note": " ".join(notes),
+        "note": note,
     }
 
 

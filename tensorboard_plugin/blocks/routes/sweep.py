@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorboard_plugin.blocks.protocol import Query
-from tensorboard_plugin.blocks.routes.findings import Excerpts, findings, one_at_a_time
+from tensorboard_plugin.blocks.routes.findings import Excerpts, excerpts, findings, one_at_a_time
 from tensorboard_plugin.blocks.runs import names
 from tensorboard_plugin.blocks.runs.pool import RunPool
 from tensorboard_plugin.blocks.runs.writers import SNIPPETS
@@ -67,7 +67,7 @@ def _summary(pool: RunPool, experiment: names.Experiment, *, quick: bool = False
     if quick and sum(unread) > _QUICK_BYTES:
         return {"health": "unread"}
     with one_at_a_time:
-        found = _summarise(pool, experiment.runs, Excerpts(pool))
+        found = _summarise(pool, experiment.runs, excerpts(pool))
     pool.cache.put(key, found, len(str(found)))
     return found
 

@@ -2,12 +2,13 @@
 reading a step twice."""
 
 import dataclasses
+import functools
 from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
-from tensorboard_plugin.blocks.runs.pool import OpenRun
+from tensorboard_plugin.blocks.runs.pool import OpenRun, RunPool
 from tfsummaries._core.arrays import Array, Ints, nearest
 from tfsummaries._core.schema import STATS
 from tfsummaries._read import History
@@ -16,13 +17,24 @@ _FIRST_STEPS = 16
 
 
 class Excerpt:
-    """A run whose histories have only some steps, and are kept from one diagnosis to the next."""
+    """A run whose histories have only some steps, and are kept from one diagnosis to the next.
 
-    def __init__(self, source: OpenRun, most_cells: int) -> None:
-        self._source = source
-        tables = [source.table(kind) for kind in source.run.kinds()]
-        cells = sum(len(table.rows) * len(table.steps) for table in tables)
-        self.chosen = telling_steps(source, cells / most_cells) if cells > most_cells else None
+    It is read when it is first used.
+    """
+
+    def __init__(self, pool: RunPool, name: str, most_cells: int) -> None:
+        self._pool, self.name, self._most_cells = pool, name, most_cells
+
+    @functools.cached_property
+    def _source(self) -> OpenRun:
+        return self._pool.glance(self.name)
+
+    @functools.cached_property
+    def chosen(self) -> Ints | None:
+        """The steps that it keeps; None for all."""
+        tables = map(self._source.table, self._source.run.kinds())
+        excess = sum(len(table.rows) * len(table.steps) for table in tables) / self._most_cells
+        return telling_steps(self._source, excess) if excess > 1 else None
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._source.run, name)
