@@ -37,7 +37,7 @@ class RowGroup:
         return cls(name, block, role, len(members), tuple(members))
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Selection:
     """A search and a grouping, applied to one run."""
 

@@ -104,7 +104,9 @@ class OpenRun:
         self.version = uuid.uuid4().hex  # Unlike a counter, it survives a restart of the server.
         self.nbytes = live.nbytes + _RUN_BYTES
         self.cache, self.excerpts = cache, excerpts
-        self._selections: list[Selection] = []
+        self._selection = functools.lru_cache(_KEPT_SELECTIONS)(
+            functools.partial(Selection, self.run)
+        )
         self._tables: dict[tuple[str, str], CachedTable] = {}
         self._lock = threading.Lock()
 
@@ -125,13 +127,7 @@ class OpenRun:
         search, group, pattern = (query.text(name, "") for name in ("search", "group", "pattern"))
         if group not in ("", "layer") and (query.integer("group") or 0) < 1:
             raise InputError(f"group={group!r}: a path depth is 1 or more")
-        for kept in self._selections:
-            same = (kept.search, kept.group, kept.pattern) == (search, group, pattern)
-            if same and kept.guide is guide:
-                return kept
-        found = Selection(self.run, search, group, pattern, guide)
-        self._selections = [found, *self._selections][:_KEPT_SELECTIONS]
-        return found
+        return self._selection(search, group, pattern, guide)
 
     def table(self, kind: str, table: str = STATS) -> CachedTable:
         with self._lock:
