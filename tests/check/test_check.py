@@ -189,3 +189,10 @@ def test_a_long_warm_up_without_a_config_is_no_fault():
 
     found = tfs.check(net(keras.optimizers.Adam(WarmUp())), X, Y, seconds=15)
     assert not any(finding.fix for finding in found) and "failed" not in answers(found).values()
+
+
+def test_a_clock_that_ticks_more_slowly_than_a_step(monkeypatch):
+    """As that of Windows does, ahead of Python 3.13."""
+    fine, tick = time.monotonic, 1 / 64
+    monkeypatch.setattr(time, "monotonic", lambda: fine() // tick * tick)
+    assert answers(tfs.check(net("adam"), X, Y, seconds=8))

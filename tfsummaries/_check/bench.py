@@ -106,11 +106,12 @@ def _clock(model: Any, until: float, stops_at_nan: bool) -> Any:
         pace, is_late, _last = math.inf, False, -math.inf
 
         def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-            now, losses, is_first = time.monotonic(), losses_in(logs), self._last < 0
+            # `monotonic` can give two quick steps the same time, and so a pace of 0.
+            now, losses, is_first = time.perf_counter(), losses_in(logs), self._last < 0
             self.loss = losses.get("loss", sum(losses.values()))
             self.first_loss = self.loss if is_first else self.first_loss
             self.pace, self._last = min(self.pace, now - self._last), now
-            self.is_late = now > until and not is_first
+            self.is_late = time.monotonic() > until and not is_first
             if self.is_late or (stops_at_nan and not math.isfinite(self.loss)):
                 model.stop_training = True
 
