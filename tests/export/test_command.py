@@ -12,7 +12,6 @@ import pytest
 from support.reading import command, point, write
 from support.synthetic import Writer
 
-from tfsummaries._cli import common
 from tfsummaries._export import export
 
 GOOD = [point("train/loss", step, step) for step in (0, 10, 20)]
@@ -166,7 +165,7 @@ def test_reading_imports_nothing_heavy():
 
 @pytest.mark.parametrize("terminal", [True, False])
 def test_progress_shows_on_a_terminal_only(capsys, monkeypatch, terminal):
-    monkeypatch.setattr(common, "_PROGRESS_AFTER_SECONDS", -1)
+    monkeypatch.setattr("tfsummaries._views.feedback._PROGRESS_AFTER_SECONDS", -1)
     monkeypatch.setattr("sys.stderr.isatty", lambda: terminal)
     monkeypatch.setenv("TERM", "xterm")
     status, out, err = command(capsys, "export", "logs", "-o", "-")

@@ -17,6 +17,7 @@ import tfsummaries
 from tfsummaries._core.errors import InputError
 from tfsummaries._core.text import printable
 from tfsummaries._core.urls import without_credentials
+from tfsummaries._views import feedback
 
 _COMMANDS = {
     "list": "show runs, tags, step ranges and damage",
@@ -109,6 +110,5 @@ def _dispatch(argv: tuple[str, ...]) -> int:
     args = parser.parse_args(argv)
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name in any script, on any terminal
-    from tfsummaries._cli.common import run_command  # it loads NumPy
-
-    return run_command(module.run, args)
+    with feedback.as_command():
+        return int(module.run(args))

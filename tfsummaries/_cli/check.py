@@ -5,7 +5,7 @@ It trains briefly, and changes no file. The exit status is 1 when there is an er
 
 import argparse
 
-from tfsummaries._cli import common, flags
+from tfsummaries._cli import flags, models
 from tfsummaries._diagnose import problems
 from tfsummaries._probe.data import read_batch
 from tfsummaries._record.plan.schedules import whole_number
@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", help="a compiled model in a .keras file")
     add("weights", metavar="WEIGHTS", nargs="?", help="a .weights.h5 file to load into it")
-    flags.add_data(parser)
+    models.add_data_arguments(parser)
     add("--batch-size", metavar="N", type=int, default=32, help="as in training (default: 32)")
     add("--seconds", metavar="S", type=float, default=60, help="about how long (default: 60)")
     add("--logdir", help="a log folder for the results, to see in the tab or the report")
@@ -26,8 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    data, names = flags.data_of(args)
-    with common.loading_models():
+    data, names = models.data_of(args)
+    with models.loading_models():
         size = whole_number(args.batch_size, "--batch-size", 1)
         examples = read_batch(data, **names, size=_BATCHES * size, spread=True)
 

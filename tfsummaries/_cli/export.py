@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from tfsummaries._cli import common, flags
+from tfsummaries._cli import flags
 from tfsummaries._core import blocks, output, urls
 from tfsummaries._export import reshaped
 from tfsummaries._export.columns import COLUMNS, SCALARS
@@ -16,6 +16,7 @@ from tfsummaries._export.delimited import Dialect, csv_chunks
 from tfsummaries._export.export import Export
 from tfsummaries._export.filters import RESTARTS, Filters
 from tfsummaries._read import DAMAGE, Advance, InputError
+from tfsummaries._views import feedback
 from tfsummaries._views.opening import choose_runs
 
 _STDOUT = "-"
@@ -84,18 +85,20 @@ def run(args: argparse.Namespace) -> int:
     runs = choose_runs(args.logdir, args.run, args.tag_pattern)
     export = Export(runs.values(), tables, filters, one_model=args.wide)
     for stream in (s for s in export.streams if s.superseded_count and args.wide):
-        common.warn(f"{stream.name}: --wide has the last model alone; without it, all are exported")
+        feedback.warn(
+            f"{stream.name}: --wide has the last model alone; without it, all are exported"
+        )
     on_screen = args.output == _STDOUT and sys.stdout.isatty()
     with _destination(args, export) as draft:
         if export.needs_survey or args.wide:
-            with common.progress("Reading", export.size) as advance:
+            with feedback.progress("Reading", export.size) as advance:
                 export.survey(advance)
-        with common.progress("Exporting", export.work(), quiet=on_screen) as advance:
+        with feedback.progress("Exporting", export.work(), quiet=on_screen) as advance:
             dialect = Dialect("\t" if form == "tsv" else ",", not args.raw_text, on_screen)
             _write(args, form, export, draft, dialect, advance)
     damaged = False
     for notices in export.notices():
-        common.warn_all(notices)
+        feedback.warn(*notices)
         damaged |= any(notice.kind == DAMAGE for notice in notices)
     return int(args.strict and damaged)
 

@@ -58,29 +58,6 @@ def add(parser: argparse.ArgumentParser, *names: str) -> None:
         parser.add_argument(name, **_SHARED[name])
 
 
-def add_data(parser: argparse.ArgumentParser) -> None:
-    """`--data`, `--images` and `--labels`: what `data_of` reads."""
-    parser.add_argument(
-        "--data",
-        metavar="FILE",
-        required=True,
-        help="an HDF5 or .npz file; or a .npy file of inputs, with --labels FILE.npy",
-    )
-    for name, side in (("images", "input"), ("labels", "output")):
-        parser.add_argument(
-            f"--{name}",
-            metavar="NAME",
-            action="append",
-            help=f"the data set of the {name} (default: {name}; repeat it for each {side})",
-        )
-
-
-def data_of(args: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
-    names = {"images": args.images or "images", "labels": args.labels or "labels"}
-    is_pair = args.data.endswith(".npy") and len(args.labels or ()) == 1
-    return (args.data, *args.labels) if is_pair else args.data, names
-
-
 def view_options(args: argparse.Namespace) -> dict[str, Any]:
     """The keywords of `open_views` that `table`, `plot` and `report` all have flags for."""
     names = {"run": args.run, "block": args.block, "name": args.name}

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 from rich.cells import cell_len
 
-from tfsummaries._cli import common, flags
+from tfsummaries._cli import flags
 from tfsummaries._core.text import printable
 from tfsummaries._read import DAMAGE, RunStream, Tally, open_streams
+from tfsummaries._views import feedback
 from tfsummaries._views.opening import choose_runs
 
 _MAX_NAME_WIDTH = 60  # longer names are shown whole, but do not widen the column
@@ -19,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     streams = open_streams(choose_runs(args.logdir, args.run, args.tag_pattern).values())
-    with common.progress("Reading", sum(stream.size for stream in streams)) as advance:
+    with feedback.progress("Reading", sum(stream.size for stream in streams)) as advance:
         for stream in streams:
             stream.survey(advance)
     print("\n\n".join("\n".join(_describe(stream)) for stream in streams))

@@ -5,7 +5,7 @@ Several checkpoints become the steps of one run. No file of theirs changes.
 
 import argparse
 
-from tfsummaries._cli import common, flags
+from tfsummaries._cli import flags, models
 from tfsummaries._probe import probe
 from tfsummaries._read import InputError
 
@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         help=".keras files; or one, followed by .weights.h5 files to load into it",
     )
-    flags.add_data(parser)
+    models.add_data_arguments(parser)
     add("--logdir", required=True, help="the log folder to write")
     add(
         "--batch-size",
@@ -47,8 +47,8 @@ def run(args: argparse.Namespace) -> int:
     if args.from_logits and args.loss is None:
         raise InputError("--from-logits needs --loss")
     passed = ("batch_size", "training", "steps", "run", "top_k", "include", "exclude", "traces")
-    data, names = flags.data_of(args)
-    with common.loading_models():
+    data, names = models.data_of(args)
+    with models.loading_models():
         options = {name: getattr(args, name) for name in passed}
         probe(args.model, data, args.logdir, loss=_loss(args), **names, **options)
     return 0

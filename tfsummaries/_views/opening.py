@@ -1,60 +1,26 @@
 """From the options that the functions and the commands share to runs, and to views of them."""
 
-import contextlib
-import contextvars
-import dataclasses
 import os
-import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from tfsummaries._core import blocks, tags
 from tfsummaries._core.errors import compile_patterns, select, unknown
 from tfsummaries._export.filters import Filters, Patterns
 from tfsummaries._read import InputError, Logdirs, Run, StepRange, find_runs, parse_convention
+from tfsummaries._views.feedback import progress, warn
 from tfsummaries._views.view import RunView
 
 Folder = str | os.PathLike[str]
 Steps = int | tuple[int | None, int | None] | StepRange | None
-Advance = Callable[[int], None]
 
 _MOST_NAMED = 5
-
-
-def _warn_caller(messages: Iterable[object]) -> None:
-    for message in messages:
-        warnings.warn(str(message), stacklevel=5)
-
-
-def _no_progress(label: str, total: int) -> contextlib.AbstractContextManager[Advance]:
-    return contextlib.nullcontext(lambda amount: None)
-
-
-@dataclasses.dataclass(frozen=True)
-class Feedback:
-    """Reports damaged files and progress. The defaults suit Python."""
-
-    warn: Callable[[Iterable[object]], None] = _warn_caller
-    progress: Callable[[str, int], contextlib.AbstractContextManager[Advance]] = _no_progress
-
-
-_IN_PYTHON = Feedback()
-# The command line sets its own, so that a command only has to call the public function.
-feedback = contextvars.ContextVar("feedback", default=_IN_PYTHON)
-
-
-def _warn(*messages: object) -> None:
-    feedback.get().warn(messages)
-
-
-def progress(label: str, total: int) -> contextlib.AbstractContextManager[Advance]:
-    return feedback.get().progress(label, total)
 
 
 def choose_runs(logdir: Logdirs, run: Patterns, tag_patterns: Patterns) -> dict[str, Run]:
     """The runs in whose names a pattern of `run` is found, not yet read."""
     texts = [tag_patterns] if isinstance(tag_patterns, str) else tag_patterns or ()
     conventions = [parse_convention(text) for text in texts]
-    runs = find_runs(logdir, conventions=conventions, on_error=_warn)
+    runs = find_runs(logdir, conventions=conventions, on_error=warn)
     return {name: runs[name] for name in select("run", run, runs)}
 
 
@@ -75,7 +41,7 @@ def check_tag_patterns(runs: Sequence[Run]) -> None:
             problem = f"the tag pattern for {convention.kind}: {error}"
             if convention.kind in tags.USUAL_SCALARS:
                 raise InputError(problem)
-            _warn(problem)
+            warn(problem)
 
 
 def _indexed(runs: dict[str, Run]) -> dict[str, Run]:
@@ -83,7 +49,7 @@ def _indexed(runs: dict[str, Run]) -> dict[str, Run]:
         for one in runs.values():
             one.refresh(advance)
     for one in runs.values():
-        _warn(*one.notices())
+        warn(*one.notices())
     return runs
 
 

@@ -21,24 +21,17 @@ from tfsummaries._core.schema import ATTENTION, PATHS, STATS, TRACES
 from tfsummaries._core.statistics import OF_ATTENTION
 from tfsummaries._core.tags import LEARNING_RATE
 from tfsummaries._diagnose import problems
-from tfsummaries._read import InputError, Logdirs, Run
+from tfsummaries._read import Advance, InputError, Logdirs, Run
 from tfsummaries._views import manual, predictions, task_tables
 from tfsummaries._views.differences import Differences
 from tfsummaries._views.display import card, escape
+from tfsummaries._views.feedback import progress
 from tfsummaries._views.figures import catalogue
 from tfsummaries._views.figures.metrics import check_x, metrics
 from tfsummaries._views.figures.page import Page, style
 from tfsummaries._views.figures.save import image_tag
 from tfsummaries._views.findings import Findings, findings_of, kind_of, statistic_of
-from tfsummaries._views.opening import (
-    Advance,
-    Folder,
-    Patterns,
-    Steps,
-    check_names,
-    open_views,
-    progress,
-)
+from tfsummaries._views.opening import Folder, Patterns, Steps, check_names, open_views
 from tfsummaries._views.segments import segment_notes
 from tfsummaries._views.tables import recorded_steps, step_table
 from tfsummaries._views.view import RunView, choose_steps

@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 from tfsummaries._core.output import replacing
 from tfsummaries._read import InputError
 from tfsummaries._views.display import escape
+from tfsummaries._views.feedback import progress
 from tfsummaries._views.figures.page import SCREEN_DPI, Page, style
-from tfsummaries._views.opening import progress
 
 _FORMATS = ("png", "svg", "pdf")
 _PRINT_DPI = 300
