@@ -16,7 +16,7 @@ from tfsummaries._core.schema import INPUTS, PATHS, STATS, TASK, TRACES, Layout,
 from tfsummaries._read.events import wire
 from tfsummaries._read.events.decode import Decoder
 from tfsummaries._read.events.histograms import Histogram
-from tfsummaries._read.events.points import CompactPoints, Points, latest_of_each
+from tfsummaries._read.events.points import Points, latest_of_each
 from tfsummaries._read.events.values import (
     FETCHED,
     HISTOGRAM,
@@ -129,7 +129,7 @@ class RunStream(TensorReader):
             counts, firsts = counts + here, np.minimum(firsts, lowest)
             self._lowest.append((np.flatnonzero(here), lowest[here > 0]))
             if any(wanted) and len((kept := flat[np.array(wanted)[flat.tags]]).tags):
-                index.keep(CompactPoints.of(kept))
+                index.keep(kept)
         self.tallies = {
             self.tags[n]: Tally(int(counts[n]), int(firsts[n]), int(lasts[n])) for n in order
         }
@@ -288,7 +288,7 @@ class RunStream(TensorReader):
         model: list[FileIndex] = []  # the files since the last new model began
         following = [*self._files[1:], None]
         for file, index, after in zip(self._files, self._indexes, following, strict=False):
-            flat = (part.flat() for part in index.read_on(file, decoder, advance))
+            flat = index.read_on(file, decoder, advance)
             for parts in batched(flat, lambda part: len(part.tags), BATCH_ROWS):
                 yield index, Points.join(parts)
             model.append(index)

@@ -10,7 +10,7 @@ from tfsummaries._read.events import values, wire
 from tfsummaries._read.events.bulk.records import find_alike
 from tfsummaries._read.events.event import DecodedChunk, SummaryReader
 from tfsummaries._read.events.framing import Chunk
-from tfsummaries._read.events.points import CompactPoints
+from tfsummaries._read.events.points import Points
 from tfsummaries._read.events.registry import Registry
 from tfsummaries._read.notices import DAMAGE, Notices
 
@@ -37,7 +37,7 @@ class Decoder:
         self.registry = Registry()
         self._summaries = SummaryReader(self.registry)
 
-    def decode(self, chunk: Chunk, notices: Notices) -> tuple[CompactPoints, Spans]:
+    def decode(self, chunk: Chunk, notices: Notices) -> tuple[Points, Spans]:
         self.registry.damaged |= bool(notices)
         size = len(chunk.starts)
         counts, tags = np.zeros(size, np.int32), np.zeros(size, np.int32)
@@ -51,22 +51,15 @@ class Decoder:
         in_bulk = counts > 0
         rest = np.flatnonzero(~in_bulk)
         if not len(rest):
-            return CompactPoints(counts, steps, wall_times, tags, numbers), np.empty(0, SPAN)
+            return Points(tags, steps, wall_times, numbers), np.empty(0, SPAN)
 
         out = DecodedChunk(chunk)
         starts, ends = chunk.starts[rest].tolist(), (chunk.starts + chunk.lengths)[rest].tolist()
         events = [self._event(out, a, b, notices) for a, b in zip(starts, ends, strict=True)]
         counts[rest], steps[rest], wall_times[rest] = zip(*events, strict=True)
-        point_tags, point_numbers = np.array(out.tags, np.int32), np.array(out.numbers)
-        if len(rest) < size:
-            others = np.repeat(~in_bulk, counts)
-            tags, numbers = np.repeat(tags, counts), np.repeat(numbers, counts)
-            tags[others], numbers[others] = point_tags, point_numbers
-            point_tags, point_numbers = tags, numbers
-        used = counts > 0
-        points = CompactPoints(
-            counts[used], steps[used], wall_times[used], point_tags, point_numbers
-        )
+        points = Points(tags, steps, wall_times, numbers)[np.repeat(np.arange(size), counts)]
+        singly = np.repeat(~in_bulk, counts)
+        points.tags[singly], points.values[singly] = out.tags, out.numbers
         return points, np.array(out.spans, SPAN)
 
     def _event(

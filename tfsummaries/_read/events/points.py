@@ -93,38 +93,30 @@ class CompactPoints:
 
     @classmethod
     def of(cls, flat: Points) -> "CompactPoints":
-        counts = np.ones(len(flat.tags), np.int32)
-        return cls(counts, flat.steps, flat.wall_times, flat.tags, flat.values)
+        """In the narrowest types that lose nothing."""
+        begins = np.ones(len(flat.tags), bool)
+        begins[1:] = flat.steps[1:] != flat.steps[:-1]
+        begins[1:] |= flat.wall_times[1:] != flat.wall_times[:-1]
+        counts = np.diff(np.flatnonzero(begins), append=len(begins)).astype(np.int32)
+        tags = flat.tags.astype(np.min_scalar_type(flat.tags.max(initial=0)))
+        with np.errstate(all="ignore"):
+            narrow = flat.values.astype(np.float32)
+            values = narrow if ((narrow == flat.values) | np.isnan(narrow)).all() else flat.values
+        return cls(counts, flat.steps[begins], flat.wall_times[begins], tags, values)
 
     @property
     def nbytes(self) -> int:
         return sum(array.nbytes for array in vars(self).values())
 
-    def flat(self, wanted: Mask | None = None) -> Points:
-        """All points, or those whose tag is marked in `wanted`."""
-        events: Any = slice(None)
-        points: Any = slice(None)
-        if wanted is not None:
-            marked = np.flatnonzero(wanted)
-            points = np.flatnonzero(
-                self.tags == marked[0] if len(marked) == 1 else wanted[self.tags]
-            )
-        if len(self.counts) == len(self.tags):
-            events = points
-        elif wanted is None:
-            events = np.repeat(np.arange(len(self.counts)), self.counts)
-        else:
+    def flat(self, wanted: Mask) -> Points:
+        """The points whose tag is marked in `wanted`."""
+        marked = np.flatnonzero(wanted)
+        points = np.flatnonzero(self.tags == marked[0] if len(marked) == 1 else wanted[self.tags])
+        events = points
+        if len(self.counts) < len(self.tags):
             events = np.cumsum(self.counts).searchsorted(points, "right")
         values = widen(self.values[points])
         return Points(self.tags[points], self.steps[events], self.wall_times[events], values)
-
-    def compact(self) -> "CompactPoints":
-        """In the narrowest types that lose nothing."""
-        with np.errstate(all="ignore"):
-            narrow = self.values.astype(np.float32)
-            exact = ((narrow == self.values) | np.isnan(narrow)).all()
-        tags = self.tags.astype(np.min_scalar_type(self.tags.max(initial=0)))
-        return dataclasses.replace(self, tags=tags, values=narrow if exact else self.values)
 
     def __add__(self, other: "CompactPoints") -> "CompactPoints":
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)

@@ -6,7 +6,7 @@ import numpy as np
 
 from tfsummaries._read.events.decode import SPAN, Decoder, Spans
 from tfsummaries._read.events.framing import RecordReader
-from tfsummaries._read.events.points import CompactPoints
+from tfsummaries._read.events.points import CompactPoints, Points
 from tfsummaries._read.files import storage
 from tfsummaries._read.index.run_files import ListedFile
 from tfsummaries._read.notices import DAMAGE, Notice
@@ -48,7 +48,7 @@ class FileIndex:
 
     def read_on(
         self, file: ListedFile, decoder: Decoder, advance: Advance | None
-    ) -> Iterator[CompactPoints]:
+    ) -> Iterator[Points]:
         """Yield the scalars of the new bytes, and keep their spans."""
         self.source, self._failure, self._head = file.source, None, file.head
         done = self._records.offset
@@ -71,12 +71,12 @@ class FileIndex:
             self._failure = Notice(DAMAGE, self.source.path, message, done, file.status.size - done)
         self.spans = [np.concatenate([np.empty(0, SPAN), *self.spans])]
 
-    def keep(self, points: CompactPoints) -> None:
+    def keep(self, points: Points) -> None:
         present = np.flatnonzero(np.bincount(points.tags)).tolist()
         if not all(map(self.tags.__contains__, present)):
             numbers, firsts = np.unique(points.tags, return_index=True)
             self.tags.update(dict.fromkeys(numbers[np.argsort(firsts)].tolist()))
-        self.points.append(points.compact())
+        self.points.append(CompactPoints.of(points))
         # Few parts make look-ups quick, and merging equals keeps the copying near linear.
         while len(self.points) > 1:
             older, newer = (len(part.tags) for part in self.points[-2:])
