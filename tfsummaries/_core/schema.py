@@ -11,7 +11,7 @@ import hashlib
 import json
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, get_args, get_origin
 
 FORMAT_VERSION = 1
 PLUGIN_NAME = "tfsummaries"
@@ -219,12 +219,7 @@ def decode_layout(data: bytes) -> Layout:
         record = json.loads(data)
         version = _typed(record["version"], int)
         if version <= FORMAT_VERSION:
-            return Layout(
-                table=_typed(record["table"], str),
-                kind=_typed(record["kind"], str),
-                columns=_strings(record["columns"]),
-                rows=tuple(_decode_row(row) for row in _typed(record["rows"], list)),
-            )
+            return _typed(record, Layout)
     except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
         raise FormatError(f"malformed layout record ({type(error).__name__}: {error})") from None
     raise FormatError(
@@ -236,39 +231,23 @@ def decode_layout(data: bytes) -> Layout:
 def decode_change(data: bytes) -> Change:
     """Read a change record. Unknown fields are dropped."""
     try:
-        record = json.loads(data)
-        return Change(
-            occasion=_typed(record["occasion"], str),
-            frozen=_typed(record["frozen"], str),
-            frozen_before=_typed(record["frozen_before"], str),
-            optimizers={k: _typed(n, int) for k, n in _typed(record["optimizers"], dict).items()},
-            takes_over=_typed(record["takes_over"], bool),
-        )
-    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        return _typed(json.loads(data), Change)
+    except (ValueError, TypeError, RecursionError) as error:
         raise FormatError(f"malformed change record ({type(error).__name__}: {error})") from None
 
 
-def _decode_row(record: object) -> Row:
-    fields: dict[str, Any] = {}
-    for key, value in _typed(record, dict).items():
-        if key == "shape":
-            fields[key] = tuple(n if n is None else _typed(n, int) for n in _typed(value, list))
-        elif key in ("omit", "settings"):
-            fields[key] = _strings(value)
-        elif key in ("epsilon", "coefficient"):
-            fields[key] = float(_typed(value, (int, float)))
-        elif key in _ROW_DEFAULTS:
-            default = _ROW_DEFAULTS[key]
-            wanted = int if key == "index" else str if key == "name" else type(default)
-            fields[key] = _typed(value, wanted)
-    return Row(**fields)
-
-
-def _strings(value: object) -> Any:
-    return tuple(_typed(item, str) for item in _typed(value, list))
-
-
-def _typed(value: object, wanted: type | tuple[type, ...]) -> Any:
-    if not isinstance(value, wanted):
-        raise TypeError(f"unexpected {type(value).__name__}")
-    return value
+def _typed(value: object, wanted: Any) -> Any:
+    """A value from JSON as the type that a field is annotated with, or else a `TypeError`."""
+    if type(value) is wanted or (wanted in (int, float) and isinstance(value, int)):
+        return wanted(value)
+    if wanted in (Layout, Row, Change) and isinstance(value, dict):
+        fields = wanted.__annotations__
+        return wanted(**{k: _typed(item, fields[k]) for k, item in value.items() if k in fields})
+    container, members = get_origin(wanted), get_args(wanted)
+    if type(None) in members:  # such as `int | None`
+        return None if value is None else _typed(value, members[0])
+    if container is tuple and isinstance(value, list):
+        return tuple(_typed(item, members[0]) for item in value)
+    if container is dict and isinstance(value, dict):
+        return {key: _typed(item, members[1]) for key, item in value.items()}
+    raise TypeError(f"unexpected {type(value).__name__}")
