@@ -26,13 +26,15 @@ _BACKUP_MARK = re.compile(
 )
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class ListedFile:
     """A file as it was when its folder was last listed."""
 
     source: storage.EventFile
     status: storage.FileStatus
     head: bytes
+    # By path: whether that file begins with all of this one. Growing does not change that.
+    found_in: dict[str, bool] = dataclasses.field(default_factory=dict)
 
     @functools.cached_property
     def plain_name(self) -> str:
@@ -63,7 +65,6 @@ class RunFiles:
         self.files: list[ListedFile] = []
         self.notices: list[Notice] = []
         self._seen: dict[str, ListedFile] = {}
-        self._compared: dict[tuple[ListedFile, str], bool] = {}
 
     @property
     def current(self) -> list[ListedFile]:
@@ -81,14 +82,13 @@ class RunFiles:
                 self._skip(source.path, storage.cause(error))
         kept: dict[bytes, list[ListedFile]] = {}
         twins: dict[tuple[str, int], ListedFile] = {}  # by name and size: a start may be damaged
-        compared, self._compared = self._compared, {}
         for file in sorted(self._seen.values(), key=_originals_first):
             if _is_another_format(file):
                 self._skip(file.source.path, "not an event file")
                 continue
             # A copy begins as its original does, at least up to the first event's wall time.
             rivals = kept.setdefault(file.head[: checksums.HEADER + 9], [])
-            original = next((r for r in rivals if self._is_copy(file, r, compared)), None)
+            original = next((r for r in rivals if _is_copy(file, r)), None)
             original = original or twins.setdefault((file.plain_name, file.status.size), file)
             if original is file:
                 rivals.append(file)
@@ -99,20 +99,6 @@ class RunFiles:
 
     def _skip(self, path: str, reason: str) -> None:
         self.notices.append(Notice(SKIPPED, path, f"skipped: {reason}"))
-
-    def _is_copy(
-        self, file: ListedFile, other: ListedFile, compared: dict[tuple[ListedFile, str], bool]
-    ) -> bool:
-        """Whether `other` begins with all of `file`, or one is named as the other's backup."""
-        if file.plain_name == other.plain_name:
-            return True
-        if not other.head.startswith(file.head):
-            return False
-        key = file, other.source.path
-        if key not in compared:
-            compared[key] = _begins_with(other, file)
-        self._compared[key] = compared[key]
-        return compared[key]
 
 
 def _look(source: storage.EventFile, before: ListedFile | None) -> ListedFile:
@@ -134,6 +120,17 @@ def _is_another_format(file: ListedFile) -> bool:
 def _holds_one_record(file: ListedFile) -> bool:
     """Two writers that opened in the same second and wrote nothing are alike, but no copies."""
     return file.status.size <= (checksums.length_at(file.head, 0) or 0) + checksums.OVERHEAD
+
+
+def _is_copy(file: ListedFile, other: ListedFile) -> bool:
+    """Whether `other` begins with all of `file`, or one is named as the other's backup."""
+    if file.plain_name == other.plain_name:
+        return True
+    if not other.head.startswith(file.head):
+        return False
+    if other.source.path not in file.found_in:
+        file.found_in[other.source.path] = _begins_with(other, file)
+    return file.found_in[other.source.path]
 
 
 def _begins_with(whole: ListedFile, part: ListedFile) -> bool:
