@@ -204,3 +204,11 @@ def test_read_has_one_public_method_and_warns_of_damage(tmp_path):
 def test_read_names_a_wrong_argument(logs, name, filters, cause):
     with pytest.raises(ValueError, match=cause):
         tfs.read(logs).table(name, **filters)
+
+
+def test_a_run_without_event_files_does_not_hide_the_others_from_the_overview(tmp_path):
+    write(tmp_path / "good", [point("loss", 3, 1)])
+    write(tmp_path / "pointer", [b"version https://git-lfs.github.com/spec/v1\n"])
+    good, pointer = repr(tfs.read(tmp_path)).splitlines()[2:]
+    assert good.split() == ["good", "scalars", "3", "loss"]
+    assert pointer.split()[0] == "pointer" and pointer.endswith("skipped: not an event file")

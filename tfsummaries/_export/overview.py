@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from rich.cells import cell_len
 
 from tfsummaries._core.text import printable
-from tfsummaries._read import Run, open_streams
+from tfsummaries._read import Run, RunStream
 
 _HEADER = ("run", "table", "steps", "holds")
 _MOST_RUNS = 8
@@ -61,7 +61,7 @@ def overview(title: str, runs: Mapping[str, Run]) -> Overview:
 
 
 def _lines(run: Run) -> Iterator[tuple[str, ...]]:
-    (stream,) = open_streams([run])
+    stream = RunStream(run)
     stream.survey(lambda amount: None)
     name = printable(run.name)
     for table, entries in stream.contents().items():
@@ -70,7 +70,8 @@ def _lines(run: Run) -> Iterator[tuple[str, ...]]:
         yield name, printable(table), steps, _listed([printable(entry) for entry in entries])
         name = ""
     if name:
-        yield name, "", "", "no summaries"
+        skipped = [] if stream.file_count else stream.notices()
+        yield name, "", "", printable(skipped[0]) if skipped else "no summaries"
 
 
 def _listed(names: list[str]) -> str:
