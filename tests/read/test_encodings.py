@@ -93,6 +93,12 @@ def test_a_tag_may_be_both_a_scalar_and_a_histogram(tmp_path):
     assert table(tmp_path, "histograms", BUCKETS) == [("x", step, 1, 2, 2) for step in range(3)]
 
 
+def test_of_a_repeated_histogram_the_last_stands_where_it_was_written(tmp_path):
+    values = [histogram_value(tag, [left, 9], 1) for left, tag in enumerate("aba")]
+    write(tmp_path, [event(0, values)])
+    assert table(tmp_path, "histograms", ("tag", "left"), restarts="latest") == [("b", 1), ("a", 2)]
+
+
 def test_a_tag_that_is_not_utf8_is_kept(tmp_path):
     payload = Event(summary=Summary(value=[simple("a?", 1)])).SerializeToString()
     write(tmp_path, [frame(payload.replace(b"a?", b"a\xff"))] * 50)

@@ -162,7 +162,8 @@ class RunStream(TensorReader):
             held = index.groups[index.spans["group"][number]].tags
             places = [place for place, tag in enumerate(held) if tag in tags]
             if latest:
-                places = list({held[p]: p for p in places if number in current[held[p]]}.values())
+                last = {held[p]: p for p in places if number in current[held[p]]}
+                places = sorted(last.values())
             yield from index.histograms_in(number, data, places)
             advance(len(data))
 
