@@ -8,6 +8,7 @@ from keras import layers as L
 from keras import ops
 
 import tfsummaries as tfs
+from tfsummaries._core import task
 from tfsummaries._diagnose import truth
 from tfsummaries._diagnose.evidence import read_evidence
 from tfsummaries._diagnose.heads import heads_of
@@ -432,3 +433,23 @@ def test_the_plain_truth_equals_numpys(tmp_path):
     found, p = evaluated("c", model, data["x"], data["y"])
     ours, theirs = p > 0.5, data["y"] > 0
     assert found.overlap[1] == pytest.approx((ours & theirs).sum() / (ours | theirs).sum())
+
+
+@pytest.mark.parametrize(
+    ("trained", "held_out", "share"),
+    [
+        (X[:8], np.float64(np.concatenate([X[:2], X[8:14]])), 0.25),
+        (TOKENS[:8], np.pad(np.int32(TOKENS[4:12]), [(0, 0), (0, 3)]), 0.5),
+        (np.array([list("ab"), list("cd")] * 4), np.array([list("ab"), list("ba")] * 4), 0.5),
+    ],
+    ids=["in a wider type", "with more padding", "words"],
+)
+def test_a_training_example_is_known_again(tmp_path, trained, held_out, share):
+    model = L.Lambda(tf.size, output_shape=(), autocast=False)
+    with tfs.Monitor(tmp_path, model) as monitor:
+        step = monitor.watch(lambda x: model(x))
+        step(tf.constant(trained))
+        with monitor.evaluation():
+            step(tf.constant(held_out))
+    table = tfs.read(tmp_path / "validation").table("task")
+    assert table["mean"][table["name"] == f"{task.IN_TRAINING}/input"] == [share]

@@ -3,6 +3,7 @@
 Examples are known again by their fingerprints, which stay in memory.
 """
 
+import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -54,6 +55,19 @@ class Relations:
             share = np.mean([x in self._labels for x in inputs])
             yield task.IN_TRAINING, task.INPUT, len(inputs), share
             yield task.DISTINCT, task.INPUT, 1, len(self._labels)
+
+
+def kept(name: str, sample: Any) -> Any:
+    """A sample as it is held: one for fingerprints has become a checksum of each example."""
+    if not name.startswith(PRINT):
+        return sample
+    if sample.dtype == object:
+        examples = [b"\0".join(np.ravel(np.asarray(x, object))) for x in sample]
+    else:  # in one width, since validation may get another than training
+        is_amount = sample.dtype.kind not in "biu"
+        examples = [x.tobytes() for x in sample.astype(np.float32 if is_amount else np.int64)]
+    # Padding at the end makes no other example.
+    return np.array([zlib.crc32(x.rstrip(b"\0")) for x in examples], np.int64)
 
 
 def fingerprints(samples: Mapping[str, list[Any]], role: str) -> list[int]:

@@ -19,7 +19,7 @@ from tfsummaries._core.arrays import Array
 from tfsummaries._core.schema import Row
 from tfsummaries._core.statistics import TABLE
 from tfsummaries._core.tags import histogram_tag
-from tfsummaries._record.host import pooling
+from tfsummaries._record.host import pooling, relations
 from tfsummaries._record.host.measurement import AT, COLUMNS, Measurement, Measures
 from tfsummaries._record.plan import items
 from tfsummaries._record.plan.items import Entry
@@ -192,7 +192,7 @@ def _read_other(result: Measurement, p: _Placed, vector: Array, results: Results
     elif table == items.IMAGE:
         result.images[name] = results[slot.sources[0]][0]
     elif table == items.SAMPLE:
-        result.samples[name] = [results[slot.sources[0]][0]]
+        result.samples[name] = [relations.kept(name, results[slot.sources[0]][0])]
     elif table == items.EXAMPLE:
         result.examples[name] = results[slot.sources[0]][0]
     elif table in (schema.TASK, schema.TRACES):

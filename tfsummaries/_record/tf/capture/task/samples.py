@@ -10,7 +10,6 @@ from tfsummaries._record.plan.items import SAMPLE, Item, activation_entry
 
 _SAMPLE, _PRINTED = 2**17, 2**20  # elements of one tensor
 _GUESSED_SIZE = 2**12
-_PRIME = 2**31 - 1
 
 
 def items(
@@ -27,7 +26,7 @@ def items(
     count = min(max(_SAMPLE // size, relations.FEWEST_IN_SAMPLE), 128)
     for name, x in tensors.items():
         first = x[: min(max(_PRINTED // size, 1), 512)]
-        yield Item(activation_entry(SAMPLE, relations.PRINT + name), _fingerprints(first))
+        yield Item(activation_entry(SAMPLE, relations.PRINT + name), first)
         if not evaluating and x.dtype != tf.string:
             yield Item(activation_entry(SAMPLE, name), x[:count])
     for name, _, mask in () if evaluating else labels:
@@ -35,16 +34,3 @@ def items(
             yield Item(activation_entry(SAMPLE, relations.MASK + name), mask[:count])
     if is_masked and not evaluating:
         yield Item(activation_entry(SAMPLE, relations.MASK), tf.constant(True))
-
-
-def _fingerprints(x: tf.Tensor) -> tf.Tensor:
-    """A whole number for each example. Integer sums do not depend on their order."""
-    if x.dtype == tf.string:
-        x = tf.strings.to_hash_bucket_fast(x, _PRIME)
-    bits = tf.bitcast(tf.cast(x, tf.float32), tf.int32) if x.dtype.is_floating else x
-    shape = tf.shape(x)[1:]
-    factors = (tf.cast(tf.range(tf.reduce_prod(shape)), tf.int64) + 1) * 1_103_515_245 % _PRIME
-    for _ in range(2):  # so that no sum of some factors equals that of others
-        factors = (factors * factors + 1) % _PRIME
-    terms = tf.cast(bits, tf.int64) * tf.reshape(factors, shape)
-    return tf.reduce_sum(terms, list(range(1, x.shape.rank)))
