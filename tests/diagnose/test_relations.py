@@ -453,3 +453,18 @@ def test_a_training_example_is_known_again(tmp_path, trained, held_out, share):
             step(tf.constant(held_out))
     table = tfs.read(tmp_path / "validation").table("task")
     assert table["mean"][table["name"] == f"{task.IN_TRAINING}/input"] == [share]
+
+
+def test_a_model_that_is_right_but_unsure_is_not_said_to_have_hardly_learnt(tmp_path):
+    def program():
+        timid = L.Dense(6, "tanh"), L.Rescaling(0.1)
+        loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+        return stack((6,), *timid, loss=loss, metrics=["accuracy"]), {
+            "x": X,
+            "y": X.argmax(1),
+            "epochs": 15,
+        }
+
+    train(program, tfs.MonitorCallback(tmp_path))
+    text = " ".join(str(tfs.diagnose(tmp_path)).split())
+    assert "most of its answers are right" in text and "hardly learnt" not in text

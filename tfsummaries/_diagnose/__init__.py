@@ -90,10 +90,11 @@ def fold_evaluation(training: Diagnosis, evaluation: Diagnosis) -> tuple[Diagnos
 def _verdict(outcome: Outcome) -> Verdict:
     if outcome.level is Level.UNKNOWN:
         return "unknown"
-    if outcome.level >= Level.SLIGHT or outcome.level is Level.BROKEN:
+    facts = outcome.facts(outcome.case.all_along)
+    if "broken" in facts or ("hardly_learnt" in facts and "good" not in facts):
         return "unlearnt"
-    is_apart = "wide_gap" in outcome.facts(outcome.case.all_along)
-    return "doubtful" if is_apart or outcome.doubts or outcome.level is Level.POOR else "sound"
+    is_doubtful = "wide_gap" in facts or outcome.doubts or outcome.level >= Level.POOR
+    return "doubtful" if is_doubtful else "sound"
 
 
 def _on_record(case: Case) -> Iterator[str]:
