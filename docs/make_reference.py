@@ -22,7 +22,8 @@ SECTIONS = {
 HEAD = """# Reference
 
 `python docs/make_reference.py` writes this page from the docstrings and `--help`.
-Bad input raises `ValueError` or `TypeError`. It ends a command with one line and the exit status 2.
+Bad input raises `ValueError` or `TypeError`, and an unwritable folder `OSError`.
+Either ends a command with one line and the exit status 2.
 """
 
 

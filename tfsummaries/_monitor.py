@@ -60,7 +60,7 @@ class Monitor(BaseMonitor):
     `model` is a Keras layer or a `tf.Module`, and `optimizer` an optimizer. Each may be a list or
     a dict of several, as for a GAN. Keras optimizers are found without being named, and without a
     model only `tfs.scalar` and the other ops are recorded. The options are those of
-    `MonitorCallback`, except `stop_on_error`.
+    `MonitorCallback`, except `stop_on_error`. It prints no closing diagnosis: call `diagnose`.
     """
 
     @_takes_options(without="stop_on_error")
@@ -105,13 +105,14 @@ class MonitorCallback(BaseCallback):
             it does not place keep their automatic block.
         traces: How many evenly spaced single values of each variable to plot over time.
         flight_recorder: Measure every step, and also write the 16 steps before a spike or a NaN
-            and the 8 after it. Steps then take three to four times as long.
+            and the 8 after it. Steps then take several times as long.
         initial_step: The first step's number, where the optimizer's count cannot tell.
         diagnose: Print unmistakable faults at once, and all errors and warnings when `fit` ends.
         stop_on_error: Stop at the first recorded step at which the diagnosis has an error.
         separate_runs: Give each new model the next free number below `logdir`: `0/train`, ...
         evaluation_batches: In which batches of an evaluation tensors are measured: "all", or the
-            first so many. By default 16, spread over the pass. The loss and metrics cover all.
+            first so many. By default 16, spread over the pass, and 4 on a frozen backbone. The loss
+            and metrics cover all.
         examples: Store so many inputs (up to 64) with their labels and predictions, to look at.
             Whoever gets the logs can then see that data.
         hparams: Your own settings, by name, for the Runs view and TensorBoard's HParams tab.

@@ -39,7 +39,7 @@ def probe(
     """Record one forward and backward pass of each checkpoint. Nothing of a model changes.
 
     Args:
-        model: A Keras model or a `.keras` file, or a list of them, which become the steps of one
+        model: A Keras 3 model or a `.keras` file, or a list of them, which become the steps of one
             run. `.weights.h5` files in the list are loaded into the model before them.
         data: An HDF5 or `.npz` file; a tuple `(x, y)` or `(x, y, sample_weight)` of arrays or
             `.npy` files; or a dataset or generator, whose first batch is taken.

@@ -134,7 +134,7 @@ class BaseMonitor:
             self._evaluation.pool.add(Measurement(scalars=sized, images=record.images))
 
     def close(self) -> None:
-        """Close the event files. All that was recorded is on disk without this, too."""
+        """Close the event files, and wait for their upload. Local ones are whole without this."""
         self.__exit__(None)
 
     def __enter__(self: Self) -> Self:

@@ -78,7 +78,7 @@ def compare(run: Folder, reference: Folder, *, tag_patterns: Patterns = None) ->
     Returns:
         A list of differences that prints as text and shows as HTML in a notebook. Settings come
         first, then layers that are not alike, then each block's first difference in training,
-        with the cause ahead of what it spreads to. Two seeds of one healthy program have none.
+        with the cause ahead of what it spreads to. Two seeds of a healthy program seldom have any.
     """
     ours = open_training_run("run", run, tag_patterns)
     theirs = open_training_run("reference", reference, tag_patterns)
