@@ -226,6 +226,49 @@ def test_a_mean_that_the_step_uses_is_left_alone(tmp_path):
     assert list(summaries(tmp_path / "train")["d_loss_mean"]) == [9]
 
 
+class TrainsOnItsMean(keras.Sequential):
+    def build(self, shape=None):
+        super().build(shape)
+        self.tracker = keras.metrics.Mean(name="own_loss")
+
+    def compute_loss(self, x, y, y_pred, sample_weight=None, training=True):
+        self.tracker.update_state(loss := tf.reduce_mean((y - y_pred) ** 2))
+        return loss / (self.tracker.total / self.tracker.count)
+
+
+class DerivesAMetric(keras.Sequential):
+    def compute_metrics(self, *given, **named):
+        logs = super().compute_metrics(*given, **named)
+        return {**logs, "rmse": tf.sqrt(logs["loss"])}
+
+
+@pytest.mark.parametrize(
+    ("sort", "options"),
+    [
+        (TrainsOnItsMean, {}),
+        (DerivesAMetric, {}),
+        (DerivesAMetric, {"run_eagerly": True}),
+        (keras.Sequential, {"steps_per_execution": 4}),
+        (keras.Sequential, {"jit_compile": True}),
+    ],
+)
+def test_a_wild_batch_leaves_the_weights_and_logs_as_they_are_unwatched(tmp_path, sort, options):
+    x = np.random.default_rng(0).normal(size=(7 * 40, 2)).astype("f")
+    y = x[:, :1] + 3000 * (np.arange(len(x)) == 7 * 4)[:, None]
+
+    def trained(*callbacks):
+        keras.utils.set_random_seed(0)
+        model, seen = sort([keras.Input((2,)), L.Dense(1)]), []
+        model.compile("sgd", "mse", **options)
+        spy = keras.callbacks.LambdaCallback(
+            on_train_batch_end=lambda _, logs: seen.append(dict(logs))
+        )
+        model.fit(x, y, 7, verbose=0, shuffle=False, callbacks=[spy, *callbacks])
+        return [w.tolist() for w in model.get_weights()], seen
+
+    assert trained(tfs.MonitorCallback(tmp_path, diagnose=False)) == trained()
+
+
 def test_the_loss_is_the_batchs_own_where_the_step_cannot_be_captured(tmp_path):
     class Scaled(L.Layer):
         factor = 1.0

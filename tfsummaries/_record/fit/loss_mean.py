@@ -116,19 +116,29 @@ class _Tracked:
             self._last = means.sums(self.mean)
 
 
+def _may_be_emptied(context: Context, name: str, mean: Any) -> bool:
+    """Whether a step runs alike on an empty mean. Another may train on it, or derive a metric."""
+    model: Any = context.model.root
+    methods = model.train_step, model.compute_loss, model.compute_metrics
+    is_keras_own = name == tags.LOSS and all(map(versions.is_built_in, methods))
+    is_only_logged = context.only_logged.get(id(mean), False) and not model.run_eagerly
+    return (is_keras_own or is_only_logged) and len(tree.copies(mean.total)) == 1
+
+
 class LossMeans:
     """For one `fit`, from its first `losses` on."""
 
     def __init__(self, context: Context, losses: dict[str, float], step: int, size: int) -> None:
-        """The first group of batches began at `step`, and had this `size`."""
+        """The first group of batches began at `step`, and had this `size`.
+
+        No mean is emptied for a larger group, whose sum would then round otherwise.
+        """
         self._context, self._size = context, size
         model: Any = context.model.root
-        is_stock = versions.is_built_in(model.train_step)
-        self._tracked: dict[str, _Tracked] = {}
-        for name, mean in means.behind(losses, means.of(model, context.means.values())).items():
-            # A step of the user's own may train on what a mean holds.
-            is_unused = is_stock or id(mean) in context.only_logged
-            self._tracked[name] = _Tracked(mean, is_unused and len(tree.copies(mean.total)) == 1)
+        self._tracked = {
+            name: _Tracked(mean, size == 1 and _may_be_emptied(context, name, mean))
+            for name, mean in means.behind(losses, means.of(model, context.means.values())).items()
+        }
         self.begin_epoch(step)
 
     def begin_epoch(self, step: int) -> None:

@@ -1,5 +1,6 @@
 """Keras' running means. What their totals and counts gain is the value of the last batches."""
 
+import collections
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -11,6 +12,12 @@ from tfsummaries._record.model import tree, versions
 
 # A float32 total resolves a part that is this much smaller to about a hundredth.
 FINEST_SHARE = 2.0**-17
+_HAND_ON = ("ReadVariableOp", "Identity", "Cast")
+_ONLY_LOGGING = (
+    {"AddV2": 2, "AssignVariableOp": 2, "DivNoNan": 1},
+    {"AssignAddVariableOp": 2, "DivNoNan": 1},  # tf-keras
+    {"StatefulPartitionedCall": 1},  # whose graph is judged by itself
+)
 
 
 def of(model: Any, others: Iterable[Any] = ()) -> list[Any]:
@@ -24,6 +31,23 @@ def sums(mean: Any) -> Array:
     """Its total and its count, over this worker's replicas."""
     copies = (tree.copies(variable) for variable in (mean.total, mean.count))
     return np.array([sum(float(x.numpy()) for x in own[1:] or own) for own in copies])
+
+
+def users_in(graph: Any, mean: Any) -> set[Any]:
+    """The ops of a graph that write a mean, or whose results depend on it."""
+    handles = {id(tree.local_copy(variable).handle) for variable in (mean.total, mean.count)}
+    users, tensors = set[Any](), [inner for outer, inner in graph.captures if id(outer) in handles]
+    while tensors:
+        new = set(tensors.pop().consumers()) - users
+        users |= new
+        tensors += [x for op in new for x in op.outputs]
+    return users
+
+
+def only_log(users: set[Any]) -> bool:
+    """Whether these ops do no more than update the mean once, and work out its result."""
+    types = collections.Counter(op.type for op in users if op.type not in _HAND_ON)
+    return any(types <= collections.Counter(harmless) for harmless in _ONLY_LOGGING)
 
 
 def behind(logs: Mapping[str, float], candidates: Iterable[Any]) -> dict[str, Any]:

@@ -107,11 +107,13 @@ class Frame:
 
     def _note_means(self) -> None:
         """Note which running means the step only logs, before our own ops use their results."""
-        results = self.results.values()
-        used = {id(m) for x, m in results if not tf.is_symbolic_tensor(x) or x.consumers()}
-        asked = {id(metric): metric for _, metric in results}
-        self._context.means |= asked
-        self._context.only_logged = (self._context.only_logged | asked.keys()) - used
+        context, graph = self._context, private.current_graph()
+        context.means |= {id(metric): metric for _, metric in self.results.values()}
+        if graph is not None and not self._variant.evaluating:
+            for mean in means.of(context.model.root, context.means.values()):
+                if users := means.users_in(graph, mean):
+                    so_far = context.only_logged.get(id(mean), True)
+                    context.only_logged[id(mean)] = so_far and means.only_log(users)
 
     def _add_metrics(self, collector: Collector, result: object) -> None:
         """Record each mean metric's value on this batch, under its key in the logs or its name."""
