@@ -10,10 +10,12 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from numpy.random import normal
 from support import toy
 from support.reference import by_name, rows, steps, summaries
 
 import tfsummaries as tfs
+from tfsummaries._core import task
 from tfsummaries._record.tf import private
 
 ALL_KINDS = {"weight", "gradient", "update", "activation", "activation_gradient"}
@@ -41,7 +43,9 @@ def kinds(logdir):
     return {row["kind"] for row in rows(logdir)} - {"state"}  # which not every model has
 
 
-@pytest.mark.parametrize(("source", "group"), [("numpy", 1), ("python", 2), ("generator", 1)])
+@pytest.mark.parametrize(
+    ("source", "group"), [("numpy", 1), ("python", 2), ("generator", 1), ("imported", 1)]
+)
 def test_a_constant_that_is_drawn_while_tracing(tmp_path, source, group):
     class Shift(keras.layers.Layer):
         def build(self, shape):
@@ -49,13 +53,61 @@ def test_a_constant_that_is_drawn_while_tracing(tmp_path, source, group):
 
         def call(self, x):
             shared = {"numpy": np.random.normal, "python": random.random}
-            return x + shared.get(source, self.rng.normal)()
+            return x + (normal if source == "imported" else shared.get(source, self.rng.normal))()
 
     def trained(*callbacks):
         weights = fit(net(Shift, steps_per_execution=group), *callbacks)
         return *weights, np.random.normal(), random.random()
 
     assert trained(watcher(tmp_path)) == trained()
+    assert kinds(tmp_path) == ALL_KINDS
+
+
+CALLS = 0
+
+
+class Annealing:
+    temperature = 1.0
+
+    def next(self):
+        self.temperature *= 0.9
+        return self.temperature
+
+
+class Remembering(keras.layers.Layer):
+    """Keeps state in a dict, in a helper and in a global."""
+
+    def build(self, shape):
+        self.ones, self.annealing = {}, Annealing()
+
+    def call(self, x):
+        global CALLS
+        CALLS += 1
+        ones = self.ones.setdefault(str(x.shape[0]), tf.ones([x.shape[0] or 1, 1]))
+        return x * ones / self.annealing.next() + CALLS
+
+
+def test_our_own_traces_leave_an_eager_models_python_state_alone(tmp_path):
+    """The last batch has five examples, as the experiments on a layer of the user's own do."""
+    x = np.random.default_rng(0).normal(size=(8 * 6 + 5, 4))
+
+    def trained(*callbacks):
+        global CALLS
+        model, CALLS = net(lambda: keras.layers.Dense(3), Remembering, run_eagerly=True), 0
+        model.layers[2].ones.clear()
+        model.fit(x, x[:, 0], 8, verbose=0, shuffle=False, callbacks=list(callbacks))
+        return [w.tolist() for w in model.get_weights()], CALLS, list(model.layers[2].ones)
+
+    assert trained(watcher(tmp_path)) == trained()
+    assert any(row["name"].startswith(task.ON_OTHERS) for row in rows(tmp_path, "task"))
+
+
+def test_checks_of_numerics_cost_no_record(tmp_path):
+    tf.debugging.enable_check_numerics()
+    try:
+        fit(net(), watcher(tmp_path))
+    finally:
+        tf.debugging.disable_check_numerics()
     assert kinds(tmp_path) == ALL_KINDS
 
 

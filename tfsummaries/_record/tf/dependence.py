@@ -191,21 +191,10 @@ def _traced(context: Context, model: Any, outline: Any, inputs: Inputs) -> Any:
 
 @contextlib.contextmanager
 def _without_trace(layers: list[Any]) -> Iterator[None]:
-    """Tracing makes no variable, and leaves the layers and the random generators as they were."""
+    """Tracing makes no variable, and leaves Python's state as it was."""
 
     def refuse(make: Any, **options: Any) -> None:
         raise ValueError("this model is built in inference")
 
-    places = [(vars(layer), dict(vars(layer))) for layer in layers]
-    lists = [(x, list(x)) for _, own in places for x in own.values() if isinstance(x, list)]
-    try:
-        with PythonState(layers, []).replayed(), tf.variable_creator_scope(refuse):
-            yield
-    finally:
-        for place, own in places:
-            for name in place.keys() - own.keys():
-                del place[name]
-            place.update(own)
-        for held, members in lists:
-            if list(map(id, held)) != list(map(id, members)):
-                list.__init__(held, members)
+    with PythonState(layers, []).replayed(), tf.variable_creator_scope(refuse):
+        yield

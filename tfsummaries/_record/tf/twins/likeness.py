@@ -14,7 +14,7 @@ from tfsummaries._record.tf import private
 from tfsummaries._record.tf.twins import graphs
 
 # These attributes, and all but the first input of these ops, differ from trace to trace.
-_ARBITRARY_ATTRIBUTES = ("token", "shared_name")
+_ARBITRARY_ATTRIBUTES = ("token", "shared_name", "message")
 _ONE_TELLING_INPUT = ("Assert", "CollectiveReduceV2", "CollectiveGatherV2")
 
 Hashes = tuple[list[bytes], set[bytes]]  # of a function's results, and of its effects

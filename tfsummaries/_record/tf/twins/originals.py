@@ -7,6 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfsummaries._record.model import tree
 from tfsummaries._record.model.watched import WatchedModel
 from tfsummaries._record.tf import private
 from tfsummaries._record.tf.capture import patches, state
@@ -68,4 +69,5 @@ def state_before(model: WatchedModel, function: Any, concrete: Any) -> PythonSta
 def _state(model: WatchedModel, function: Any) -> PythonState:
     """Keras' step function does not name the user's loss or `train_step`, so these are added."""
     parts = (getattr(model.root, n, None) for n in ("call", "loss", "train_step", "test_step"))
-    return PythonState(model.tree.layers.values(), [function, *parts])
+    roots = [model.root] if tree.is_model(model.root) else []
+    return PythonState([*roots, *model.tree.layers.values()], [function, *parts])

@@ -231,9 +231,9 @@ class Twins:
         self._twins[original.graph] = None
         active.whole &= not self.inspected  # earlier batches of a pass may have been measured
         active.context.guard.warn(
-            f"gradients, activations and ops inside the step are not recorded in the phase "
-            f"{active.variant.due.phase!r}: {reason}. Training goes on, and weights and updates "
-            "are still recorded.",
+            f"gradients, activations and ops inside the tf.function {original.graph.name!r} are "
+            f"not recorded in the phase {active.variant.due.phase!r}: {reason}. Training goes on, "
+            "and the rest, such as weights and updates, is still recorded.",
             "step",
         )
 
