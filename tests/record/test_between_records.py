@@ -84,6 +84,78 @@ def test_a_nan_in_a_custom_loop_is_dated_and_named(tmp_path, y, name):
     assert (first.rule, first.step, first.block, first.name) == ("non_finite", 45, "", name)
 
 
+def first_fault_of_a_loop(logdir, model, loss_of, batches, returns=True):
+    @tfs.Monitor(logdir, model, diagnose=False).watch
+    @tf.function
+    def step(*batch):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(loss_of(*batch) ** 2)
+        model.optimizer.apply(tape.gradient(loss, model.weights), model.weights)
+        return loss if returns else None
+
+    for batch in batches:
+        step(*batch)
+    return tfs.diagnose(logdir)[0]
+
+
+def in_batches(*arrays):
+    return zip(*(np.split(x, 60)[:10] for x in arrays), strict=True)
+
+
+def test_a_nan_in_data_that_the_model_gets_second_blames_no_layer(tmp_path):
+    model, batches = regression(), in_batches(X, spoilt(X, 4))  # a step that is recorded
+    first = first_fault_of_a_loop(tmp_path, model, lambda a, b: model(a) - model(b), batches)
+    assert (first.rule, first.step, first.block, first.name) == ("non_finite", 4, "", "argument 2")
+
+
+def test_a_nan_is_dated_while_it_waits_among_accumulated_gradients(tmp_path):
+    model, batches = regression(), in_batches(spoilt(X, 5), Y)
+    model.compile(keras.optimizers.SGD(gradient_accumulation_steps=4))
+    first = first_fault_of_a_loop(tmp_path, model, lambda x, y: model(x) - y, batches, False)
+    assert (first.rule, first.step, first.block, first.name) == ("non_finite", 5, "", "input")
+
+
+def test_the_loss_that_a_loop_returns_dates_a_nan_in_a_large_table(tmp_path):
+    model = keras.Sequential([keras.Input((), dtype="int32"), keras.layers.Embedding(20_000, 1)])
+    model.compile("sgd")
+    batches = in_batches(np.arange(240), spoilt(Y, 6))
+    first = first_fault_of_a_loop(tmp_path, model, lambda x, y: model(x) - y, batches)
+    assert (first.rule, first.step, first.evidence["earliest_step"]) == ("non_finite", 6, 6)
+
+
+def test_data_from_an_iterator_is_not_cleared(tmp_path):
+    model, data = regression(), iter(tf.data.Dataset.from_tensor_slices(spoilt(X, 6)).batch(4))
+    batches = [(data, tf.constant(1.0))] * 10
+    first = first_fault_of_a_loop(tmp_path, model, lambda x, k: k * model(next(x)), batches)
+    assert first.step == 6 and "or the data" in first.message
+
+
+@pytest.mark.parametrize("form", [tf.sparse.from_dense, tf.RaggedTensor.from_tensor])
+def test_a_nan_in_sparse_or_ragged_data_is_named(tmp_path, form):
+    def loss_of(x):
+        is_sparse = isinstance(x, tf.SparseTensor)
+        return model(tf.sparse.to_dense(x) if is_sparse else x.to_tensor(shape=(4, 4)))
+
+    model, batches = regression(), [(form(x),) for (x,) in in_batches(spoilt(X, 6))]
+    first = first_fault_of_a_loop(tmp_path, model, loss_of, batches)
+    assert (first.step, first.block, first.name) == (6, "", "argument 1")
+
+
+def test_a_nan_is_dated_where_an_earlier_callback_raises_at_it(tmp_path):
+    def stop(batch, logs):
+        if np.isnan(logs["loss"]):
+            raise FloatingPointError
+
+    callbacks = [
+        keras.callbacks.LambdaCallback(on_train_batch_end=stop),
+        tfs.MonitorCallback(tmp_path, diagnose=False),
+    ]
+    with pytest.raises(FloatingPointError):
+        regression().fit(X, spoilt(Y, 6), 4, verbose=0, shuffle=False, callbacks=callbacks)
+    first = tfs.diagnose(tmp_path)[0]
+    assert (first.rule, first.step) == ("non_finite", 6)
+
+
 @pytest.mark.parametrize(
     ("option", "measured"),
     [(None, [n * 60 // 16 for n in range(16)]), ("all", range(60)), (3, range(3))],

@@ -103,14 +103,17 @@ def test_steps_that_are_not_due_run_the_untouched_function(tmp_path):
     model, seen, traces = toy.model(run_eagerly=False), [], []
     original = model.train_step
     model.train_step = lambda data: traces.append(1) or original(data)
-    spy = keras.callbacks.LambdaCallback(
-        on_train_batch_begin=lambda *_, **__: seen.append(model.train_function)
-    )
     patched = (keras.Operation.__call__, tf.GradientTape.gradient, keras.metrics.Mean.result)
-    toy.fit(model, quiet(tmp_path, schedule={("gradient", "scalar"): 4}), spy, epochs=20)
-    # An epoch's first step also passes us, for its new iterator.
-    passed = [n % 4 == 0 or n % 3 == 0 for n in range(60)]
-    assert [f is not model.train_function for f in seen] == passed
+    model.make_train_function()
+    own = model.train_function
+
+    def spy(iterator):
+        seen.append(keras.Operation.__call__ is not patched[0])
+        return own(iterator)
+
+    model.train_function = spy
+    toy.fit(model, quiet(tmp_path, schedule={("gradient", "scalar"): 4}), epochs=20)
+    assert seen == [n % 4 == 0 for n in range(60)] and model.train_function is spy
     assert len(traces) <= 3  # the original, twice for the optimizer's variables, and ours
     assert patched == (
         keras.Operation.__call__,

@@ -33,7 +33,7 @@ STOPPED = "stopped"  # 1 at the last step of a `fit` that a callback has ended
 # At the step after which the weights or the loss were first not finite.
 NON_FINITE = "non_finite/"
 NON_FINITE_STEPS = f"{NON_FINITE}steps"  # how many ran since the last look: 1, except in groups
-NON_FINITE_LOSS = f"{NON_FINITE}loss"  # Keras' running mean; 0 where it is not known
+NON_FINITE_LOSS = f"{NON_FINITE}loss"  # a loop's, or Keras' running mean; 0 where it is not known
 NON_FINITE_WEIGHT = f"{NON_FINITE}weight/"  # ahead of the last such weight: their number
 NON_FINITE_DATA = f"{NON_FINITE}data/"  # ahead of each array of the batch: its count of them
 TRIAL = "trial/"  # ahead of each result of `check`'s trials: see docs/format.md

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -14,7 +15,6 @@ from tfsummaries._record.fit.swap import Relay, Swap
 from tfsummaries._record.model import keras_private, versions
 from tfsummaries._record.plan.options import Options
 from tfsummaries._record.recorder import Evaluation, Recorder
-from tfsummaries._record.tf import private
 from tfsummaries._record.tf.files import files_for
 from tfsummaries._record.tf_backend import TensorFlowBackend
 from tfsummaries._write.files import check_writable
@@ -35,6 +35,7 @@ class _Fit:
     shadowed: bool = False  # whether another MonitorCallback watches this fit already
     untouched: int = 0  # the batches in the group that is running without us
     first_step: int = 0  # of that group
+    has_ended: bool = False  # whether that group has been counted and looked at
     applied: int | None = None  # the optimizer's count before that group, if it may be short
     losses: loss_mean.LossMeans | None = None
     validation: dict[str, float] = dataclasses.field(default_factory=dict)  # mean per-batch losses
@@ -110,39 +111,23 @@ class BaseCallback(keras.callbacks.Callback):
         self._swap.undo()
         self._write_loss_mean(fit, ahead=size)
         fit.untouched, fit.applied, fit.first_step = 0, None, self._recorder.step
+        fit.has_ended = False
         is_full = size == 1 or (fit.epoch_length is not None and batch + size <= fit.epoch_length)
         rests = self._recorder.resting(model.train_function, size) == size
-        around = fit.losses.around if fit.losses and fit.losses.is_drowned else None
         if self._is_shadowed(fit, "train_function"):
             fit.untouched = size
-        elif rests and (is_full or groups.counts_batches(model)):
+            return
+        recorder, watcher = self._recorder, None
+        if rests and (is_full or groups.counts_batches(model)):
             fit.untouched = size
             fit.applied = None if is_full else keras_private.applied_batches(model.optimizer)
-            # Keep the model's ops away from a default writer, and hook each epoch's new iterator.
-            if private.has_default_writer() or not batch or around:
-                self._swap.once("train_function", None, around)
         else:
-            recorder = self._recorder
             watcher = groups.Watcher(self._context, recorder.train, recorder.resting, self._count)
-            self._swap.once("train_function", watcher, around)
+        self._swap.once("train_function", watcher, self._around_group)
 
     def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
-        fit = self._running()
-        if fit.applied is None:
-            self._count(fit.untouched)
-        else:
-            self._count_short_group(fit)
-        if fit.shadowed:
-            return
-        recorder, size = self._recorder, groups.size(self._watched)
-        with recorder.guard(_LOSS_TASK):
-            losses = loss_mean.losses_in(logs)
-            steps, batch = recorder.step - fit.first_step, self._swap.take_batch()
-            recorder.look_for_nan(steps, batch, losses.get(LOSS, 0.0))
-            fit.losses = fit.losses or loss_mean.LossMeans(
-                self._context, losses, fit.first_step, size
-            )
-            fit.losses.offer(losses, recorder.step, batch)
+        if not self._running().has_ended:  # as where a program drives the callback by hand
+            self._end_group(logs)
 
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
         recorder, fit = self._recorder, self._running()
@@ -234,6 +219,32 @@ class BaseCallback(keras.callbacks.Callback):
         """A program that drives the callback by hand may leave `on_train_begin` out."""
         self._fit = self._fit or _Fit(None, None)
         return self._fit
+
+    def _around_group(self, run: Callable[[], Any]) -> Any:
+        """Ends the group at once, since a callback ahead of this one may raise at a NaN."""
+        losses = self._running().losses
+        logs = losses.around(run) if losses and losses.is_drowned else run()
+        self._end_group(logs)
+        return logs
+
+    def _end_group(self, logs: Logs) -> None:
+        fit = self._running()
+        fit.has_ended = True
+        if fit.applied is None:
+            self._count(fit.untouched)
+        else:
+            self._count_short_group(fit)
+        if fit.shadowed:
+            return
+        recorder, size = self._recorder, groups.size(self._watched)
+        with recorder.guard(_LOSS_TASK):
+            losses = loss_mean.losses_in(logs)
+            steps, batch = recorder.step - fit.first_step, self._swap.take_batch()
+            recorder.look_for_nan(steps, batch, losses.get(LOSS, 0.0))
+            fit.losses = fit.losses or loss_mean.LossMeans(
+                self._context, losses, fit.first_step, size
+            )
+            fit.losses.offer(losses, recorder.step, batch)
 
     def _count(self, batches: int) -> None:
         self._recorder.step += batches

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
-from tfsummaries._core.tags import PHASES, TRAIN
+from tfsummaries._core.tags import LOSS, PHASES, TRAIN
 from tfsummaries._record import progress_log
 from tfsummaries._record.host.measurement import Measurement
 from tfsummaries._record.model import optimizers, tree
@@ -166,7 +166,8 @@ class BaseMonitor:
         except BaseException:
             recorder.write_lead_up()
             raise
-        recorder.look_for_nan(1, {f"argument {n}": x for n, x in enumerate(args, 1)} | kwargs)
+        batch = {f"argument {n}": x for n, x in enumerate(args, 1)} | kwargs
+        recorder.look_for_nan(1, batch, _loss_in(result))
         return result
 
     def _note_batch_size(self) -> None:
@@ -213,6 +214,13 @@ class _Watched:
         if instance is None or bind is None:
             return self
         return _Watched(self._monitor, bind(instance, owner), (self._key, id(instance)))
+
+
+def _loss_in(result: object) -> float:
+    """A step's loss is the one number that it returns, or its entry "loss". Else 0."""
+    loss: Any = result.get(LOSS) if isinstance(result, Mapping) else result
+    is_tensor = isinstance(loss, tf.Tensor) and loss.dtype.is_floating and loss.shape == ()
+    return float(loss) if is_tensor or isinstance(loss, (float, np.floating)) else 0.0
 
 
 def _check_each(given: object, test: Callable[[object], bool], rule: str) -> None:

@@ -120,8 +120,8 @@ def _in_state(case: Case, before: float) -> Iterator[Observation]:
 
 def _first_fault(scene: Scene) -> Observation:
     step, earliest = scene.step, _earliest_step(scene)
-    birth = _in_weights(scene, earliest == step) or _in_forward(scene) or _in_batch(scene)
-    birth = birth or _in_loss(scene) or in_backward(scene) or _in_update(scene)
+    birth = _in_weights(scene, earliest == step) or _in_input(scene) or _in_batch(scene)
+    birth = birth or _in_layers(scene) or _in_loss(scene) or in_backward(scene) or _in_update(scene)
     name, text = birth.name, birth.story
     if earliest < step:
         since = f"the clean record of step {earliest - 1}" if earliest else "the start"
@@ -160,11 +160,15 @@ def _in_weights(scene: Scene, exact: bool) -> Birth | None:
     return Birth(_UNPLACED, "", story, {"weights": len(bad)})
 
 
-def _in_forward(scene: Scene) -> Birth | None:
-    if bad := scene.bad("input"):
-        name = scene.row("input", bad[0]).name
-        story = f"The input '{name}' holds {scene.contents('input', bad[0])} at step {scene.step}."
-        return Birth("bad_input", name, story, scene.counts("input", bad[0]))
+def _in_input(scene: Scene) -> Birth | None:
+    if not (bad := scene.bad("input")):
+        return None
+    name = scene.row("input", bad[0]).name
+    story = f"The input '{name}' holds {scene.contents('input', bad[0])} at step {scene.step}."
+    return Birth("bad_input", name, story, scene.counts("input", bad[0]))
+
+
+def _in_layers(scene: Scene) -> Birth | None:
     if not (bad := scene.bad("activation")):
         return None
     story = (
@@ -238,7 +242,7 @@ def in_backward(scene: Scene) -> Birth | None:
 def _in_update(scene: Scene) -> Birth:
     if not (bad := scene.bad("update")):
         for name, count in scene.marks(tags.NON_FINITE_WEIGHT).items():
-            story = f"Step {scene.step} leaves NaN or infinity in {count:g} of the weights. "
+            story = f"Step {scene.step} leaves NaN or infinity in {count:g} of the variables. "
             story += f"The last of them is {scene.case.called(name)}."
             return Birth(_UNPLACED, name, story, {"weights": count})
         tag = scene.case.evidence.curves[GRADIENT_NORM].tag

@@ -1,7 +1,8 @@
 """A look at the weights after every step, so that the first NaN is dated on any schedule."""
 
+import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
@@ -10,12 +11,14 @@ import tensorflow as tf
 
 from tfsummaries._core import tags, task
 from tfsummaries._core.schema import Row
-from tfsummaries._record.model import tree
+from tfsummaries._record.model import optimizers, tree
 from tfsummaries._record.model.tree import Parameter
 from tfsummaries._record.tf import private
 from tfsummaries._record.tf.capture.context import Context
 
 _WHOLE = 2**14  # elements of a weight that is read whole
+_DENSE = (tf.Tensor, np.ndarray)
+_ARRAYS = (*_DENSE, tf.SparseTensor, tf.RaggedTensor)
 
 
 class Tripwire:
@@ -32,6 +35,7 @@ class Tripwire:
         # Reading a large table that is updated row by row would copy it.
         tables = self._context.sparse | {p.name for p in weights if "Embedding" in p.layer_type}
         weights = [p for p in weights if _is_small(p.variable) or p.name not in tables]
+        weights += self._accumulators(weights)
         if [id(p.variable) for p in weights] != [id(p.variable) for p in self._weights]:
             self._weights, self._total = weights, None
 
@@ -51,6 +55,16 @@ class Tripwire:
             given = [row for row in rows if not row.name.startswith((task.OUTPUT, task.BATCH))]
             marks |= _of_batch(batch, given)
         return marks
+
+    def _accumulators(self, weights: list[Parameter]) -> list[Parameter]:
+        """Where gradients are accumulated, a NaN waits there for the next update."""
+        known = {tree.key_of(p.source): p for p in weights}
+        return [
+            dataclasses.replace(known[key], source=slot, name=f"{known[key].name}/{name}")
+            for optimizer in self._context.model.optimizers_in_use.values()
+            for key, name, slot in optimizers.slots(optimizer, [])
+            if key in known and name == "gradient_accumulator"
+        ]
 
     def _weights_are_finite(self) -> bool:
         if not self._weights or self._context.cluster.on_tpu:
@@ -82,15 +96,19 @@ def _of_batch(batch: object, rows: list[Row]) -> dict[str, float]:
     if isinstance(batch, tf.experimental.Optional):  # from `fit`, which knows what is what
         parts = keras.utils.unpack_x_y_sample_weight(batch.get_value())
         batch, rows = dict(zip((task.INPUT, task.LABEL, "sample_weight"), parts, strict=True)), []
-    arrays = {}
+    arrays, is_whole = {}, True
     for name, leaf in tree.leaves(batch):
         own = leaf.values if isinstance(leaf, tf.distribute.DistributedValues) else [leaf]
-        if isinstance(own[0], (tf.Tensor, np.ndarray)) and tree.is_real(tf.as_dtype(own[0].dtype)):
-            arrays[name] = math.prod(own[0].shape[1:]), float(sum(map(_count, own)))
+        is_whole &= not isinstance(leaf, (Iterator, tf.data.Dataset))
+        if isinstance(own[0], _ARRAYS) and tree.is_real(tf.as_dtype(own[0].dtype)):
+            size = math.prod(own[0].shape[1:]) if isinstance(own[0], _DENSE) else -1
+            parts = tf.nest.flatten(own, expand_composites=True)
+            arrays[name] = size, float(sum(map(_count, parts)))
     sizes = [size for size, _ in arrays.values()]
     marks = {}
     for name, (size, count) in arrays.items():
         fits = [r.name for r in rows if r.shape and math.prod(n or 0 for n in r.shape[1:]) == size]
         name = fits[0] if len(fits) == sizes.count(size) == 1 else name
-        marks[tags.NON_FINITE_DATA + name] = count
+        if count or is_whole:  # zeros would clear the data, of which an iterator's is not seen
+            marks[tags.NON_FINITE_DATA + name] = count
     return marks
