@@ -5,6 +5,7 @@ import random
 import re
 import subprocess
 import sys
+import threading
 
 import keras
 import numpy as np
@@ -17,6 +18,7 @@ from support.reference import by_name, rows, steps, summaries
 import tfsummaries as tfs
 from tfsummaries._core import task
 from tfsummaries._record.tf import private
+from tfsummaries._record.tf.capture import state
 
 ALL_KINDS = {"weight", "gradient", "update", "activation", "activation_gradient"}
 
@@ -100,6 +102,49 @@ def test_our_own_traces_leave_an_eager_models_python_state_alone(tmp_path):
 
     assert trained(watcher(tmp_path)) == trained()
     assert any(row["name"].startswith(task.ON_OTHERS) for row in rows(tmp_path, "task"))
+
+
+def test_what_another_thread_does_during_our_trace_stays(tmp_path):
+    """The layer stands in for a stop button, and for an input pipeline that draws meanwhile."""
+    drawn, traces = [], []
+
+    def elsewhere():
+        model.stop_training = True
+        model.arrived.append(1)
+        drawn.append(normal())
+
+    threads = [threading.Thread(target=elsewhere)]  # in a list, as no part of the traced code
+
+    class Meanwhile(keras.layers.Layer):
+        def call(self, x):
+            if state.current():
+                traces.append((threads[0].start(), threads[0].join()))
+            return x + tf.random.normal([])  # as the imported function is named
+
+    model = net(Meanwhile)
+    model.arrived = []
+    np.random.seed(0)
+    fit(model, watcher(tmp_path), epochs=3)
+    assert (len(traces), len(model.history.epoch), model.arrived) == (1, 1, [1])
+    assert [*drawn, normal()] == list(np.random.RandomState(0).normal(size=2))
+
+
+def test_a_list_of_a_tf_keras_model_has_no_entry_from_our_trace(tmp_path):
+    package = pytest.importorskip("tf_keras")
+
+    class Noting(package.Sequential):
+        def call(self, x):
+            self.seen.append(1)
+            return super().call(x)
+
+    def entries(*callbacks):
+        (model := Noting([package.layers.Dense(1)])).seen = []
+        model.compile("sgd", "mse")
+        fit(model, *callbacks)
+        model.save_weights(str(tmp_path / "weights"))
+        return len(model.seen)
+
+    assert entries(watcher(tmp_path)) == entries()
 
 
 def test_checks_of_numerics_cost_no_record(tmp_path):
