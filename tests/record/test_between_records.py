@@ -84,14 +84,14 @@ def test_a_nan_in_a_custom_loop_is_dated_and_named(tmp_path, y, name):
     assert (first.rule, first.step, first.block, first.name) == ("non_finite", 45, "", name)
 
 
-def first_fault_of_a_loop(logdir, model, loss_of, batches, returns=True):
+def first_fault_of_a_loop(logdir, model, loss_of, batches, returned=lambda loss, *batch: loss):
     @tfs.Monitor(logdir, model, diagnose=False).watch
     @tf.function
     def step(*batch):
         with tf.GradientTape() as tape:
             loss = tf.reduce_mean(loss_of(*batch) ** 2)
         model.optimizer.apply(tape.gradient(loss, model.weights), model.weights)
-        return loss if returns else None
+        return returned(loss, *batch)
 
     for batch in batches:
         step(*batch)
@@ -111,7 +111,9 @@ def test_a_nan_in_data_that_the_model_gets_second_blames_no_layer(tmp_path):
 def test_a_nan_is_dated_while_it_waits_among_accumulated_gradients(tmp_path):
     model, batches = regression(), in_batches(spoilt(X, 5), Y)
     model.compile(keras.optimizers.SGD(gradient_accumulation_steps=4))
-    first = first_fault_of_a_loop(tmp_path, model, lambda x, y: model(x) - y, batches, False)
+    first = first_fault_of_a_loop(
+        tmp_path, model, lambda x, y: model(x) - y, batches, lambda *given: None
+    )
     assert (first.rule, first.step, first.block, first.name) == ("non_finite", 5, "", "input")
 
 
@@ -123,10 +125,40 @@ def test_the_loss_that_a_loop_returns_dates_a_nan_in_a_large_table(tmp_path):
     assert (first.rule, first.step, first.evidence["earliest_step"]) == ("non_finite", 6, 6)
 
 
+def test_a_returned_number_that_is_not_the_loss_may_be_nan(tmp_path):
+    def mean_of_none(loss, x, y):
+        return tf.reduce_mean(y[y > 99])
+
+    model, batches = regression(), in_batches(spoilt(X, 6), Y)
+    first = first_fault_of_a_loop(tmp_path, model, lambda x, y: model(x) - y, batches, mean_of_none)
+    assert (first.rule, first.step, first.name) == ("non_finite", 6, "input")
+
+
+@pytest.mark.parametrize("change", ["wraps", "wraps for good", "makes it anew"])
+def test_steps_are_counted_where_a_later_callback_changes_the_function(tmp_path, change):
+    class Meddler(keras.callbacks.Callback):
+        def on_train_batch_begin(self, batch, logs=None):
+            self.own = own = model.train_function
+            if change == "wraps" or (change == "wraps for good" and not batch):
+                model.train_function = lambda iterator: own(iterator)
+            elif change == "makes it anew" and batch == 4:
+                model.make_train_function(force=True)
+
+        def on_train_batch_end(self, batch, logs=None):
+            model.train_function = self.own if change == "wraps" else model.train_function
+
+    model, callbacks = regression(), [tfs.MonitorCallback(tmp_path, diagnose=False), Meddler()]
+    model.fit(X[:40], spoilt(Y, 6)[:40], 4, verbose=0, shuffle=False, callbacks=callbacks)
+    assert tfs.diagnose(tmp_path)[0].step == 6 and model.optimizer.iterations.numpy() == 10
+    assert not hasattr(model.train_function, "is_a_swap")
+
+
 def test_data_from_an_iterator_is_not_cleared(tmp_path):
     model, data = regression(), iter(tf.data.Dataset.from_tensor_slices(spoilt(X, 6)).batch(4))
     batches = [(data, tf.constant(1.0))] * 10
-    first = first_fault_of_a_loop(tmp_path, model, lambda x, k: k * model(next(x)), batches)
+    first = first_fault_of_a_loop(
+        tmp_path, model, lambda x, k: k * model(next(x)), batches, lambda loss, *_: {"loss": loss}
+    )
     assert first.step == 6 and "or the data" in first.message
 
 

@@ -220,6 +220,30 @@ def test_the_means_go_on_after_a_wild_batch_and_keras_logs_stay(tmp_path, wild, 
     assert found == {9: pytest.approx(wild / 10), 19: 14.5, 29: 24.5}
 
 
+def test_the_means_of_a_tf_keras_step_go_on_after_a_wild_batch(tmp_path):
+    package = pytest.importorskip("tf_keras")
+
+    class Own(package.Model):
+        def train_step(self, x):
+            return {"d_loss": self.tracker(x[0])}
+
+    (model := Own()).tracker = package.metrics.Mean("d_loss")
+    model.compile()
+    data = tf.data.Dataset.from_tensor_slices(np.float32([1e12, *range(1, 20)])).batch(1)
+    model.fit(data, verbose=0, callbacks=[tfs.MonitorCallback(tmp_path, diagnose=False)])
+    assert summaries(tmp_path / "train")["d_loss_mean"][19] == 14.5
+
+
+def test_the_means_are_right_where_a_callback_resets_them_before_each_batch(tmp_path):
+    (model := Reports()).compile()
+    reset = keras.callbacks.LambdaCallback(
+        on_train_batch_begin=lambda batch, logs: model.reset_metrics()
+    )
+    data = tf.data.Dataset.range(20, output_type="float32").batch(1)
+    model.fit(data, verbose=0, callbacks=[tfs.MonitorCallback(tmp_path, diagnose=False), reset])
+    assert summaries(tmp_path / "train")["d_loss_mean"] == {9: 4.5, 19: 14.5}
+
+
 def test_a_mean_that_the_step_uses_is_left_alone(tmp_path):
     values = [1e12, *range(29)]
     assert report(tmp_path, values, uses_the_mean=True) == report(None, values, uses_the_mean=True)
@@ -242,9 +266,16 @@ class DerivesAMetric(keras.Sequential):
         return {**logs, "rmse": tf.sqrt(logs["loss"])}
 
 
+class LogsItTwice(keras.Sequential):
+    def compute_metrics(self, *given, **named):
+        logs = super().compute_metrics(*given, **named)
+        return {**logs, "mse": logs["loss"]}
+
+
 @pytest.mark.parametrize(
     ("sort", "options"),
     [
+        (LogsItTwice, {}),
         (TrainsOnItsMean, {}),
         (DerivesAMetric, {}),
         (DerivesAMetric, {"run_eagerly": True}),

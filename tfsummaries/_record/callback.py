@@ -126,7 +126,8 @@ class BaseCallback(keras.callbacks.Callback):
         self._swap.once("train_function", watcher, self._around_group)
 
     def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
-        if not self._running().has_ended:  # as where a program drives the callback by hand
+        if not (fit := self._running()).has_ended:  # another callback has replaced the function
+            fit.untouched = groups.size(self._watched)
             self._end_group(logs)
 
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
@@ -151,6 +152,7 @@ class BaseCallback(keras.callbacks.Callback):
             if self._watched.stop_training and (done := self._recorder.step):
                 self._recorder.write(TRAIN, done - 1, Record(scalars={tags.STOPPED: 1}))
         self._fit = None
+        self._swap.undo()
         Relay(self._watched).withdraw()
         self._recorder.runs.warn_of_other_writers(self._recorder.step)
         self._recorder.close()
@@ -223,7 +225,7 @@ class BaseCallback(keras.callbacks.Callback):
     def _around_group(self, run: Callable[[], Any]) -> Any:
         """Ends the group at once, since a callback ahead of this one may raise at a NaN."""
         losses = self._running().losses
-        logs = losses.around(run) if losses and losses.is_drowned else run()
+        logs = losses.around(run) if losses else run()
         self._end_group(logs)
         return logs
 

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import io
+import math
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ParamSpec, TypeVar
@@ -45,6 +46,7 @@ class BaseMonitor:
         self._training = False  # until then, a checkpoint may still be restored
         self._evaluation: Evaluation | None = None
         self._batch_size = 1
+        self._return_losses: set[object] = set()  # the keys of such watched functions
 
     @property
     def step(self) -> int:
@@ -167,8 +169,20 @@ class BaseMonitor:
             recorder.write_lead_up()
             raise
         batch = {f"argument {n}": x for n, x in enumerate(args, 1)} | kwargs
-        recorder.look_for_nan(1, batch, _loss_in(result))
+        recorder.look_for_nan(1, batch, self._loss_in(key, result))
         return result
+
+    def _loss_in(self, key: object, result: object) -> float:
+        """The entry "loss", or a lone number that has once equalled the recorded loss. Else 0."""
+        is_named = isinstance(result, Mapping)
+        loss: Any = result.get(LOSS) if isinstance(result, Mapping) else result
+        is_tensor = isinstance(loss, tf.Tensor) and loss.dtype.is_floating and loss.shape == ()
+        if not (is_tensor or isinstance(loss, (float, np.floating))):
+            return 0.0
+        loss = float(loss)
+        if is_named or any(math.isclose(loss, x, rel_tol=1e-3) for x in self._recorder.losses):
+            self._return_losses.add(key)
+        return loss if key in self._return_losses else 0.0
 
     def _note_batch_size(self) -> None:
         """A `watching()` step has no arguments, so take the batch size from the model's input."""
@@ -214,13 +228,6 @@ class _Watched:
         if instance is None or bind is None:
             return self
         return _Watched(self._monitor, bind(instance, owner), (self._key, id(instance)))
-
-
-def _loss_in(result: object) -> float:
-    """A step's loss is the one number that it returns, or its entry "loss". Else 0."""
-    loss: Any = result.get(LOSS) if isinstance(result, Mapping) else result
-    is_tensor = isinstance(loss, tf.Tensor) and loss.dtype.is_floating and loss.shape == ()
-    return float(loss) if is_tensor or isinstance(loss, (float, np.floating)) else 0.0
 
 
 def _check_each(given: object, test: Callable[[object], bool], rule: str) -> None:

@@ -2,6 +2,7 @@
 
 import bisect
 import contextlib
+import math
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,9 +12,12 @@ from typing import Any
 from tfsummaries._core.schema import BEGIN, INPUTS, RESTORE, Row
 from tfsummaries._core.statistics import EXAMPLES
 from tfsummaries._core.tags import (
+    LOSS,
     NON_FINITE_STEPS,
     SKIPPED_SO_FAR,
     SKIPPED_STEP,
+    TASK_LOSS,
+    TASK_PENALTY,
     TRAIN,
     is_optimizer_tag,
 )
@@ -85,6 +89,7 @@ class Recorder:
         self._memory, self._clock = memory_of(backend.owner), Clock()
         self.runs = RunFolder(backend, self._memory)
         self.batch_size: int | None = None
+        self.losses: list[float] = []  # the last recorded step's, with and without its penalties
         self._baselines, self._relations = Baselines(), Relations()
         self._small_batches = SmallBatches()
         self._flight = FlightRecorder() if self.options.flight_recorder else None
@@ -405,6 +410,8 @@ class Recorder:
             return record
 
         scheduled = record_of(due) if due else Record()
+        self.losses = [scheduled.scalars.get(tag, math.nan) for tag in (LOSS, TASK_LOSS)]
+        self.losses.append(self.losses[1] + scheduled.scalars.get(TASK_PENALTY, 0.0))
         due_now = self._closed_on_a_full_batch(step, now, scheduled)
         if self._flight:
             full = scheduled if due.covers(wanted) else record_of(replace(wanted, forms=_SCALARS))

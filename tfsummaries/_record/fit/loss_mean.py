@@ -119,9 +119,9 @@ class _Tracked:
 def _may_be_emptied(context: Context, name: str, mean: Any) -> bool:
     """Whether a step runs alike on an empty mean. Another may train on it, or derive a metric."""
     model: Any = context.model.root
-    methods = model.train_step, model.compute_loss, model.compute_metrics
+    methods = model.train_step, model.compute_loss, model.compute_metrics, model.get_metrics_result
     is_keras_own = name == tags.LOSS and all(map(versions.is_built_in, methods))
-    is_only_logged = context.only_logged.get(id(mean), False) and not model.run_eagerly
+    is_only_logged = context.only_logged.get(id(mean)) == {name} and not model.run_eagerly
     return (is_keras_own or is_only_logged) and len(tree.copies(mean.total)) == 1
 
 
@@ -156,23 +156,19 @@ class LossMeans:
         for name in losses.keys() & self._tracked.keys():
             self._tracked[name].offer(losses[name], step - self._first_step)
 
-    @property
-    def is_drowned(self) -> bool:
-        return any(tracked.is_drowned for tracked in self._tracked.values())
-
     def around(self, step: Callable[[], Any]) -> Any:
         """Run a step so that its losses can be read, however large the totals are."""
+        self._pass_over_resets()
         drowned = {name: own for name, own in self._tracked.items() if own.is_drowned}
         for tracked in drowned.values():
             step = functools.partial(tracked.apart, step)
         logs = step()
-        return {**logs, **{name: own.mean.result() for name, own in drowned.items()}}
+        results = {name: own.mean.result() for name, own in drowned.items()}
+        return {**logs, **results} if results else logs
 
     def points(self, step: int, ahead: float) -> dict[str, float]:
         """What is to be written after `step` steps, if the next chance is `ahead` steps away."""
-        for tracked in (own for own in self._tracked.values() if own.was_reset):
-            tracked.gather()
-            tracked.was_reset = False
+        self._pass_over_resets()
         if not (step > self._last_step and step + ahead - self._last_step > PERIOD):
             return {}
         recent, self._recent, self._last_step = self._recent, OwnLosses(), step
@@ -185,3 +181,8 @@ class LossMeans:
         """Leave the model as it was."""
         for tracked in self._tracked.values():
             vars(tracked.mean).pop("reset_state", None)
+
+    def _pass_over_resets(self) -> None:
+        for tracked in (own for own in self._tracked.values() if own.was_reset):
+            tracked.gather()
+            tracked.was_reset = False

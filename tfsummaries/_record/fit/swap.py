@@ -27,7 +27,7 @@ class Swap:
         return hasattr(getattr(self._model, name), "is_a_swap")
 
     def undo(self) -> None:
-        """Needed from outside only where another callback has raised ahead of the call."""
+        """Needed where another callback has raised ahead of the call, or has wrapped it."""
         if self._pending:
             name, stand_in, original = self._pending
             if getattr(self._model, name) is stand_in:
@@ -41,13 +41,15 @@ class Swap:
         around: Callable[[Callable[[], Any]], Any] | None = None,
     ) -> None:
         """The next call shows a group's batches to `watcher`; without one, they run as they are."""
-        model, original = self._model, getattr(self._model, name)
+        model, original, is_used = self._model, getattr(self._model, name), False
 
         def stand_in(iterator: Any) -> Any:
+            nonlocal is_used
             # Nothing but its caller tells another callback's `train_on_batch` from fit's batch.
-            if sys._getframe(1).f_code.co_name.endswith("_on_batch"):
+            if is_used or sys._getframe(1).f_code.co_name.endswith("_on_batch"):
                 return original(iterator)
-            self.undo()
+            is_used, outermost = True, getattr(model, name)
+            vars(model)[name] = original
             if groups.size(model) == 1:
                 _note_fetches(iterator, self._fetched)
 
@@ -63,6 +65,9 @@ class Swap:
                 if not isinstance(error, (StopIteration, tf.errors.OutOfRangeError)):
                     self._on_failure()
                 raise
+            finally:
+                if outermost is not stand_in:  # a later callback has wrapped it
+                    vars(model)[name] = outermost
 
         vars(stand_in)["is_a_swap"] = True
         self._pending = name, stand_in, original

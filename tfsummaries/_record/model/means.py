@@ -44,10 +44,13 @@ def users_in(graph: Any, mean: Any) -> set[Any]:
     return users
 
 
-def only_log(users: set[Any]) -> bool:
-    """Whether these ops do no more than update the mean once, and work out its result."""
+def only_logged_as(users: set[Any], logs: object) -> set[str]:
+    """The logs that a mean's `users` give. Empty if they do more than update it once and divide."""
     types = collections.Counter(op.type for op in users if op.type not in _HAND_ON)
-    return any(types <= collections.Counter(harmless) for harmless in _ONLY_LOGGING)
+    if not any(types <= collections.Counter(harmless) for harmless in _ONLY_LOGGING):
+        return set()
+    outputs = {id(x) for op in users for x in op.outputs}
+    return {name for name, x in tree.leaves(logs) if id(x) in outputs}
 
 
 def behind(logs: Mapping[str, float], candidates: Iterable[Any]) -> dict[str, Any]:

@@ -17,7 +17,7 @@ class Context:
         self.sparse: set[str] = set()  # weights whose gradients come row by row
         self.backbone: frozenset[str] = frozenset()  # layers inside a frozen one, not its last
         self.means: dict[int, Any] = {}  # by id: the running means whose result a step asked for
-        self.only_logged: dict[int, bool] = {}  # by id: whether every graph so far only logs it
+        self.only_logged: dict[int, set[str]] = {}  # by id: `means.only_logged_as`, in all graphs
         self.first_call: Any = None  # the model that a training step calls first, and its input
         self.offered = False  # whether any tensor from inside a step was seen
 

@@ -72,7 +72,7 @@ class Frame:
     def close(self, result: object) -> None:
         """Measure what was offered. A graph still reduces each tensor once it exists."""
         variant = self._variant
-        self._note_means()
+        self._note_means(result)
         setting = packing.Setting(_level, variant.evaluating, sizes=self._sizes)
         for replica, collector in self._collectors.items():
             placed = tf.device(collector.device) if collector.device else contextlib.nullcontext()
@@ -105,15 +105,15 @@ class Frame:
                 is_plain = len(args) == 1 and not has_more
                 self._context.first_call = is_plain and (layer, _outline(args[0]))
 
-    def _note_means(self) -> None:
+    def _note_means(self, result: object) -> None:
         """Note which running means the step only logs, before our own ops use their results."""
         context, graph = self._context, private.current_graph()
         context.means |= {id(metric): metric for _, metric in self.results.values()}
         if graph is not None and not self._variant.evaluating:
             for mean in means.of(context.model.root, context.means.values()):
                 if users := means.users_in(graph, mean):
-                    so_far = context.only_logged.get(id(mean), True)
-                    context.only_logged[id(mean)] = so_far and means.only_log(users)
+                    names = means.only_logged_as(users, result)
+                    context.only_logged[id(mean)] = names & context.only_logged.get(id(mean), names)
 
     def _add_metrics(self, collector: Collector, result: object) -> None:
         """Record each mean metric's value on this batch, under its key in the logs or its name."""
