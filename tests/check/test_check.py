@@ -33,7 +33,7 @@ def net(optimizer, *middle, package=keras):
 
 def answers(found):
     lines = (line.strip() for line in str(found).splitlines())
-    words = ("passed", "failed", "doubtful", "not applicable", "no time")
+    words = ("passed", "failed", "doubtful", "inconclusive", "not applicable", "no time")
     return {line[15:].strip(): line[:15].strip() for line in lines if line.startswith(words)}
 
 
@@ -69,7 +69,16 @@ def test_labels_that_do_not_belong_to_the_inputs_get_no_other_rate():
     found = tfs.check(net(keras.optimizers.SGD(0.001)), x, y)
     assert not any(finding.fix for finding in found)
     assert answers(found)["It does better with its inputs than without"] == "failed"
-    assert answers(found)["The learning rate is among those that work"] == "not applicable"
+    assert answers(found)["The learning rate is among those that work"] == "inconclusive"
+
+
+def test_it_passes_only_what_it_was_given_and_says_that_one_batch_does_not_fit():
+    model = keras.Sequential([keras.Input((6,)), L.Rescaling(0.0), L.Dense(4, "softmax")])
+    model.compile("sgd", "sparse_categorical_crossentropy")
+    found = answers(tfs.check(model, X[:320], Y[:320]))
+    assert found["The model can fit one batch"] == "failed"
+    assert found["The accuracy agrees with the predictions"] == "not applicable"
+    assert found["Batches differ"] == "passed"
 
 
 @pytest.mark.parametrize("version", ["keras", "tf_keras"])
@@ -139,6 +148,8 @@ def test_bad_input():
         tfs.check(keras.Sequential([L.Dense(1)]), X, Y)
     with pytest.raises(ValueError, match="seconds must be"):
         tfs.check(net("sgd"), X, Y, seconds=0)
+    with pytest.raises(ValueError, match=r"^the model cannot train .* label value of 4 "):
+        tfs.check(net("sgd"), X[:64], Y[:64] + 1)
 
 
 def test_the_command_takes_examples_from_all_along_a_sorted_file(tmp_path, capsys, monkeypatch):

@@ -24,7 +24,7 @@ def warnings(findings):
 
 def test_a_fix_ends_its_message_and_is_in_the_json(tmp_path, capsys):
     (cause,) = warnings(Story(inputs=PIXELS, share=stuck).findings(tmp_path))
-    assert (cause.fix, cause.tried) == ("Divide it by 255.", False)
+    assert (cause.fix, cause.tried) == ("Divide the input by 255.", False)
     assert cause.message.endswith(cause.fix)
     main(["doctor", str(tmp_path), "--json"])
     printed = json.loads(capsys.readouterr().out)[0]

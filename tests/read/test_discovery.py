@@ -131,3 +131,8 @@ def test_a_run_knows_its_neighbours_after_the_caller_drops_them(tmp_path):
     runs = find_runs(tmp_path)
     train = runs.pop("train")
     assert runs["ood"].found_with == {"ood": runs["ood"], "train": train}
+
+
+def test_what_is_no_path_is_refused_by_name():
+    with pytest.raises(TypeError, match="logdir must be the path of a folder, not object"):
+        find_runs(object())

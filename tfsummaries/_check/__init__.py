@@ -10,6 +10,8 @@ import tempfile
 import time
 from typing import Any
 
+import tensorflow as tf
+
 from tfsummaries._check import trials
 from tfsummaries._check.bench import Bench
 from tfsummaries._check.loan import on_loan, other_seeds
@@ -79,7 +81,11 @@ def check(
             held_out = batches.of_validation(model, validation_data, until, batch_size)
         bench = Bench(model, training, stack.enter_context(on_loan(model, training[0])))
         _say("training briefly")
-        bench.watch(monitor, held_out, _RUN_STEPS, began + _RUN_SHARE * seconds)
+        try:
+            bench.watch(monitor, held_out, _RUN_STEPS, began + _RUN_SHARE * seconds)
+        except tf.errors.InvalidArgumentError as error:  # its cause follows a long traceback
+            cause = [line for line in error.message.splitlines() if line[:1].strip()][-1]
+            raise ValueError(f"the model cannot train on this data: {cause[:300]}") from error
         run = os.path.basename(folder) + "/" + tags.TRAIN
         runs = _runs(folder)
         suspects = diagnose_run(runs[run], runs=runs).findings

@@ -48,7 +48,7 @@ FIXES = {
     "shift_labels": "Subtract {label_min:.0f} from the labels.",
     "ignore_class": "Number the classes from 0, or pass ignore_class={label_min:.0f}.",
     "number_from_zero": "Number the classes from 0 before they are coded.",
-    "divide_pixels": "Divide it by 255.",
+    "divide_pixels": "Divide the input by 255.",
     "scale_inputs": "Standardise each feature, with a Normalization layer or ahead of the model.",
     "remove_layer": "Scale it only once: remove {layer}.",
     "scale_targets": "Standardise the targets, and scale the predictions back.",

@@ -252,7 +252,7 @@ class Outcome:
         planned = losses.planned_step - losses.first_step + 1
         steps = f"{losses.length} of {planned:.0f}" if planned > losses.length else losses.length
         steps = f"{steps} step{'s' * (steps != 1)}{' of this segment' * bool(self.case.before)}"
-        return steps if self.case.evidence.curves[tags.LOSS_MEAN] else f"{steps} on record"
+        return steps if self.case.evidence.curves[tags.LOSS_MEAN] else f"{steps} or more"
 
     @functools.cached_property
     def doubts(self) -> str:

@@ -89,7 +89,7 @@ class Trials:
         return len(self.rates) > 1 and self._beats_blind(min(self.rates.values()))
 
     def _beats_blind(self, loss: float) -> bool:
-        return loss < self.blind - abs(self.blind) * _CLEAR
+        return bool(loss < self.blind - abs(self.blind) * _CLEAR)
 
     @property
     def fits_one_batch(self) -> bool | None:

@@ -175,4 +175,4 @@ def _found(patterns: Sequence[re.Pattern[str]], names: Sequence[str]) -> bool:
 def _narrowed(views: Sequence[RunView]) -> str:
     if any(v.block_patterns or v.name_patterns or v.step_range != StepRange() for v in views):
         return " for this choice of blocks, names and steps"
-    return "; `tfsummaries list` shows what was"
+    return "; `tfsummaries list` shows what there is"

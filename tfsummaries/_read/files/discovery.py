@@ -2,7 +2,7 @@
 
 import os
 import posixpath
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from tfsummaries._core import urls
@@ -39,6 +39,8 @@ def discover(logdirs: Logdirs, on_error: OnError, *, allow_empty: bool) -> dict[
 
     A name is the path below the one folder given, or below the folder that several have in common.
     """
+    if not isinstance(logdirs, (Iterable, os.PathLike)):
+        raise TypeError(f"logdir must be the path of a folder, not {type(logdirs).__name__}")
     given = [logdirs] if isinstance(logdirs, (str, bytes, os.PathLike)) else list(logdirs)
     if not given:
         raise InputError("no log folder was given")
