@@ -20,7 +20,8 @@ _JUMP = 1000  # a total that grows by this factor in one step hides later batche
 def losses_in(logs: Any) -> dict[str, float]:
     pairs = logs.items() if isinstance(logs, Mapping) else ()
     named = ((name, x) for name, x in pairs if _is_loss(name) and x is not None)
-    return {name: x if isinstance(x, float) else float(np.mean(x)) for name, x in named}
+    arrays = ((name, np.asarray(x)) for name, x in named)
+    return {name: float(x.mean() if x.ndim else x) for name, x in arrays}
 
 
 _is_loss = functools.lru_cache(256)(lambda name: tags.names_a_loss(str(name)))
