@@ -69,7 +69,7 @@ def test_two_causes_that_fit_equally_are_both_named(tmp_path):
     ]
     assert "fit output_mismatch just as well" in first.message
     assert "fit input_scale just as well" in second.message
-    assert first.message.endswith("divide it by 255.")
+    assert first.message.endswith("divide the input by 255.")
 
 
 def test_a_suspect_yields_to_a_certain_cause(tmp_path):
