@@ -109,7 +109,8 @@ class Frame:
         """Note which running means the step only logs, before our own ops use their results."""
         context, graph = self._context, private.current_graph()
         context.means |= {id(metric): metric for _, metric in self.results.values()}
-        if graph is not None and not self._variant.evaluating:
+        is_relay = isinstance(result, tf.experimental.Optional)  # older Keras hands the logs on so
+        if graph is not None and not (is_relay or self._variant.evaluating):
             for mean in means.of(context.model.root, context.means.values()):
                 if users := means.users_in(graph, mean):
                     names = means.only_logged_as(users, result)
