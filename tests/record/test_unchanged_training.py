@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import threading
+import weakref
 
 import keras
 import numpy as np
@@ -145,6 +146,14 @@ def test_a_list_of_a_tf_keras_model_has_no_entry_from_our_trace(tmp_path):
         return len(model.seen)
 
     assert entries(watcher(tmp_path)) == entries()
+
+
+def test_data_that_a_step_once_named_is_not_kept_alive(tmp_path):
+    table = np.ones((2, 2), "f")
+    step = tfs.Monitor(tmp_path).watch(tf.function(lambda: tfs.activation("x", table + 1)))
+    step()
+    known, table = weakref.ref(table), None
+    assert known() is None
 
 
 def test_checks_of_numerics_cost_no_record(tmp_path):

@@ -27,22 +27,14 @@ class PythonState:
 
     def __init__(self, layers: Iterable[Any], code: list[Any]) -> None:
         self._layers, self._code = list(layers), code
-        starts = [*code, *(getattr(layer, "call", None) for layer in self._layers)]
-        starts += [value for layer in self._layers for value in vars(layer).values()]
-        seeded = filter(versions.is_tf_keras, self._layers)  # Keras 3 keeps seeds in variables
-        self._reached = reach.reached_from(starts)
-        self._rewinds: list[Callable[[], object]] = [
-            *filter(None, map(_rewinder, self._reached)),
-            *filter(None, (versions.private_of(layer).seed_rewinder(layer) for layer in seeded)),
-            # In a replay, these two functions are diverted too.
-            functools.partial(_OWN[0].setstate, random.getstate()),
-            functools.partial(_OWN[1].set_state, np.random.get_state()),
-        ]
+        # What is reached is not kept: it may be large data, and this lives as long as a graph.
+        self._rewinds = _rewinds(self._layers, self._reached())
 
     @contextlib.contextmanager
     def replayed(self) -> Iterator[None]:
         """The body draws from this state. What it draws or stores is then undone."""
-        now, thread = PythonState(self._layers, self._code), threading.get_ident()
+        reached, thread, user = self._reached(), threading.get_ident(), object()
+        back_to_now = _rewinds(self._layers, reached)
 
         def divert(own: Any, shared: Any) -> Any:
             ours = lambda: threading.get_ident() == thread or private.on_replica_thread()  # noqa: E731
@@ -50,21 +42,36 @@ class PythonState:
 
         try:
             # A program may have imported one by its name.
-            users = {id(f.__globals__): f for f in filter(reach.is_users, now._reached)}
+            users = {id(f.__globals__): f for f in filter(reach.is_users, reached)}
             for module in (random, np.random, *map(_Globals, users.values())):
                 for name, value in list(vars(module).items()):
                     if own := _own_version(value):
-                        patches.add(now, module, name, functools.partial(divert, own))
-            self._rewind()
-            with reach.stores_undone(now._layers, now._reached):
+                        patches.add(user, module, name, functools.partial(divert, own))
+            for rewind in self._rewinds:
+                rewind()
+            with reach.stores_undone(self._layers, reached):
                 yield
         finally:
-            patches.remove(now)
-            now._rewind()
+            patches.remove(user)
+            for rewind in back_to_now:
+                rewind()
 
-    def _rewind(self) -> None:
-        for rewind in self._rewinds:
-            rewind()
+    def _reached(self) -> list[Any]:
+        starts = [*self._code, *(getattr(layer, "call", None) for layer in self._layers)]
+        starts += [value for layer in self._layers for value in vars(layer).values()]
+        return reach.reached_from(starts)
+
+
+def _rewinds(layers: list[Any], reached: list[Any]) -> list[Callable[[], object]]:
+    """Calls that put the generators and the layers' seeds back to where they are now."""
+    seeded = filter(versions.is_tf_keras, layers)  # Keras 3 keeps seeds in variables
+    return [
+        *filter(None, map(_rewinder, reached)),
+        *filter(None, (versions.private_of(layer).seed_rewinder(layer) for layer in seeded)),
+        # In a replay, these two functions are diverted too.
+        functools.partial(_OWN[0].setstate, random.getstate()),
+        functools.partial(_OWN[1].set_state, np.random.get_state()),
+    ]
 
 
 class _Globals:
